@@ -1,0 +1,1 @@
+"""The runtime: from a capture folder to results on MQTT."""

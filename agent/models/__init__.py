@@ -1,0 +1,1 @@
+"""Bundles, the back ends that run their networks, and the heads on top."""

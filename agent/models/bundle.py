@@ -1,0 +1,120 @@
+"""A bundle is a folder: `manifest.json`, ONNX networks, and arrays. Nothing in it is pickled."""
+
+import hashlib
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field, ValidationError
+
+from agent.errors import UserError
+from agent.strict import StrictModel, explain
+
+DEFAULT_BUNDLE = Path(__file__).parent / "default"
+MANIFEST = "manifest.json"
+HEADS = "heads.npz"
+FINDER = "finder"
+
+FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
+
+
+class Network(StrictModel):
+    """`<name>.onnx`: uint8 RGB `image` (N, H, W, 3) in, float32 `features` (N, C, h, w) out."""
+
+    min_px: int = Field(gt=0)
+    max_px: int = Field(gt=0)
+    max_batch: int = Field(gt=0)
+
+
+class Member(StrictModel):
+    """A trunk and the head that reads its pooled features."""
+
+    trunk: FileName
+    dropout: float = Field(ge=0, lt=1)
+    hidden_activation: Literal["hardswish", "relu"] | None = None
+
+
+class Manifest(StrictModel):
+    format: Literal[1] = 1
+    name: str
+    classes: tuple[str, ...]
+    crop_um: float = Field(gt=0)
+    input_px: int = Field(gt=0)
+    # For the record: each graph normalises its own input.
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+    passes: int = Field(gt=0)
+    dropout_seed: int = Field(ge=0)
+    networks: dict[FileName, Network]
+    members: dict[FileName, Member]
+    credits: tuple[str, ...] = ()
+    sha256: dict[FileName, str] = {}
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, folder: Path | None = None) -> "Bundle":
+        folder = folder or DEFAULT_BUNDLE
+        try:
+            return cls(folder, Manifest.model_validate_json((folder / MANIFEST).read_bytes()))
+        except OSError as error:
+            raise UserError(f"{folder} is not a bundle: {MANIFEST}: {error.strerror}") from error
+        except ValidationError as error:
+            raise UserError(f"{folder / MANIFEST}: {explain(error)}") from error
+
+    @classmethod
+    def write(cls, folder: Path, manifest: Manifest, files: Mapping[str, bytes]) -> "Bundle":
+        """Add `files` to those that `manifest` already lists. The manifest is written last."""
+        folder.mkdir(parents=True, exist_ok=True)
+        hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+        manifest = manifest.model_copy(update={"sha256": manifest.sha256 | hashes})
+        listing = manifest.model_dump_json(indent=2).encode() + b"\n"
+        for name, content in {**files, MANIFEST: listing}.items():
+            partial = folder / f".{name}.partial"
+            partial.write_bytes(content)
+            partial.replace(folder / name)
+        return cls(folder, manifest)
+
+    @cached_property
+    def id(self) -> str:
+        """Changes with anything that can change a result."""
+        content = self.manifest.model_dump_json(exclude={"credits"}, exclude_defaults=True)
+        return f"{self.manifest.name}-{hashlib.sha256(content.encode()).hexdigest()[:12]}"
+
+    def read(self, name: str) -> bytes:
+        """A file's content, once it has matched the manifest's hash."""
+        path = self.folder / name
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise UserError(f"the bundle is incomplete: {path}: {error.strerror}") from error
+        if hashlib.sha256(content).hexdigest() != self.manifest.sha256.get(name):
+            raise UserError(f"{path} does not match its hash in {MANIFEST}; copy the bundle again")
+        return content
+
+    def graph(self, network: str) -> bytes:
+        """An FP32 ONNX graph whose weights are stored as FP16, each behind a Cast."""
+        return self.read(graph_file(network))
+
+    def arrays(self, name: str) -> dict[str, np.ndarray]:
+        with np.load(io.BytesIO(self.read(name)), allow_pickle=False) as archive:
+            return dict(archive)
+
+
+def graph_file(network: str) -> str:
+    return f"{network}.onnx"
+
+
+def pack_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:
+    """The inverse of `Bundle.arrays`."""
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, **arrays)  # type: ignore[arg-type]
+    return buffer.getvalue()

@@ -1,0 +1,39 @@
+"""The CPU back end, on ONNX Runtime."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnxruntime
+
+from agent.models.backend import Backend
+from agent.models.bundle import Bundle
+
+
+def open_session(graph: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    # Callers bring one thread a core, which beats splitting such small networks across cores.
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+class CpuBackend(Backend):
+    name = "onnxruntime"
+    precision = "fp32"
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._sessions = {
+            network: open_session(bundle.graph(network)) for network in bundle.manifest.networks
+        }
+
+    def run(self, networks: Sequence[str], images: np.ndarray) -> list[np.ndarray]:
+        # One image at a time stays in cache, and memory does not grow with the batch.
+        return [
+            np.concatenate(
+                [self._sessions[network].run(None, {"image": image[None]})[0] for image in images]
+            )
+            for network in networks
+        ]
+
+    def close(self) -> None:
+        self._sessions.clear()

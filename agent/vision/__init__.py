@@ -1,0 +1,1 @@
+"""From an image file to cell crops of a fixed physical size."""

@@ -1,0 +1,1 @@
+"""ONNX to FP16 to TensorRT engines."""

@@ -1,0 +1,1 @@
+"""Temperature, conformal sets, head fitting and metrics: arrays in, values out."""

@@ -1,0 +1,1 @@
+"""Recipes, augmentation and export: the only code that uses torch."""
