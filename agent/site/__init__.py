@@ -1,0 +1,1 @@
+"""Fitting the classifier to one laboratory, and measuring it on labelled images."""
