@@ -1,25 +1,54 @@
-"""The station's configuration."""
+"""The station's configuration. docs/configuration.md explains each key."""
 
+import os
+import socket
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-import yaml
+from pydantic import Field, ValidationError
 
+from agent.capture.settings import CaptureSettings
+from agent.cases.settings import CaseSettings, ScreeningSettings
+from agent.errors import UserError
 from agent.models.selection import InferenceSettings
-from agent.strict import StrictModel
+from agent.mqtt.settings import MqttSettings
+from agent.settings import SettingPath, read_settings
+from agent.store.settings import RetentionSettings
+from agent.strict import StrictModel, explain
+
+Name = Annotated[str, Field(min_length=1, max_length=100)]
+
+
+def default_state() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "wbc-agent"
 
 
 class Config(StrictModel):
-    state: Path = Path.home() / ".local/state/wbc-agent"
-    bundle: Path | None = None
-    um_per_px: float | None = None
+    site: Name = "lab"
+    station: Name = Field(default_factory=socket.gethostname)
+    state: SettingPath = Field(default_factory=default_state)
+    bundle: SettingPath | None = None
+    broker: str | None = None
+    um_per_px: float | None = Field(default=None, ge=0.005, le=2)
     class_level: Literal["standard", "fine"] = "standard"
     inference: InferenceSettings = InferenceSettings()
+    captures: CaptureSettings = CaptureSettings()
+    cases: CaseSettings = CaseSettings()
+    screening: ScreeningSettings = ScreeningSettings()
+    mqtt: MqttSettings = MqttSettings()
+    retention: RetentionSettings = RetentionSettings()
 
 
 def load_config(file: Path | None, **overrides: Any) -> Config:
     """The file's settings, under those overrides that are not None."""
-    settings = yaml.safe_load(file.read_bytes()) if file else {}
-    return Config(
-        **settings | {key: value for key, value in overrides.items() if value is not None}
-    )
+    given = {
+        key: value.expanduser().absolute() if isinstance(value, Path) else value
+        for key, value in overrides.items()
+        if value is not None
+    }
+    settings = read_settings(file) if file else {}
+    try:
+        return Config.model_validate(settings | given, context=file and file.absolute().parent)
+    except ValidationError as error:
+        from_file = any(problem["loc"][0] not in given for problem in error.errors())
+        raise UserError(f"{file}: {explain(error)}" if from_file else explain(error)) from error

@@ -1,0 +1,1 @@
+"""From cells to cases: identity, repeats, the differential and screening flags."""

@@ -1,0 +1,1 @@
+"""The daemon that joins folder, pipeline, store and broker."""

@@ -1,0 +1,1 @@
+"""Delivering the outbox to a broker, and taking commands from it."""

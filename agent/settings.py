@@ -1,0 +1,66 @@
+"""Reading a YAML file into a strict model, as people type one."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import yaml
+from pydantic import AfterValidator, ValidationInfo
+
+from agent.errors import UserError
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    try:
+        return (info.context or Path()) / path.expanduser()
+    except RuntimeError as error:
+        raise ValueError(f"{path} names an unknown user's home folder") from error
+
+
+# A relative path starts at the folder given as the validation context.
+SettingPath = Annotated[Path, AfterValidator(_beside_the_file)]
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves values as text for the model to type, so that `station: 007` and `site: no` hold."""
+
+    yaml_implicit_resolvers: ClassVar = {  # type: ignore[misc]
+        first: [(tag, form) for tag, form in resolvers if tag.endswith(":null")]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        seen = set()
+        for key, _ in node.value:
+            if key.value in seen:
+                raise UserError(f"line {key.start_mark.line + 1}: {key.value} is given twice")
+            seen.add(key.value)
+        return {key: value for key, value in mapping.items() if value is not None}
+
+
+def read_settings(file: Path) -> dict[str, Any]:
+    """A key with no value is left out, so it keeps its default."""
+    try:
+        content = file.read_bytes()
+        settings = yaml.load(content, _Loader) or {}
+    except OSError as error:
+        raise UserError(f"{file}: {error.strerror}") from error
+    except yaml.MarkedYAMLError as error:
+        raise UserError(f"{file}: {_locate(error)}") from error
+    except yaml.YAMLError as error:
+        raise UserError(f"{file} is not UTF-8 text; save it as UTF-8") from error
+    except UserError as error:
+        raise UserError(f"{file}: {error}") from error
+    if not isinstance(settings, dict):
+        raise UserError(f"{file}: expected lines of `key: value`, with a space after the colon")
+    return settings
+
+
+def _locate(error: yaml.MarkedYAMLError) -> str:
+    """Names the line and its key, but not its value, which may be a secret."""
+    mark = error.problem_mark
+    assert mark is not None
+    lines = (mark.buffer or "").splitlines()
+    key, colon, _ = lines[mark.line].partition(":") if mark.line < len(lines) else ("", "", "")
+    hint = "; indent with spaces, not tabs" if "\\t" in str(error.problem) else ""
+    return f"line {mark.line + 1}{f' ({key.strip()})' if colon else ''}: {error.problem}{hint}"

@@ -1,0 +1,1 @@
+"""The state database: results, the ledger of files, and the outbox."""
