@@ -6,12 +6,23 @@ from typing import Literal
 
 import numpy as np
 
+from agent.errors import UnreadableImage
+
+
+class BackendFault(Exception):
+    """The hardware failed, through no fault of the image. Only a new process can go on."""
+
+
+class NonFiniteOutput(UnreadableImage):
+    """A sound back end overflowed on this image."""
+
 
 class Backend(ABC):
     """Runs a bundle's networks. Any number of threads may call `run` at once."""
 
     name: str
     precision: Literal["fp32", "fp16"]
+    fallback_reason: str | None = None  # why this runs in place of a GPU
 
     @abstractmethod
     def run(self, networks: Sequence[str], images: np.ndarray) -> list[np.ndarray]:
@@ -19,3 +30,10 @@ class Backend(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+def require_finite(networks: Sequence[str], outputs: list[np.ndarray]) -> list[np.ndarray]:
+    for network, output in zip(networks, outputs, strict=True):
+        if not np.isfinite(output).all():
+            raise NonFiniteOutput(f"the network {network} gave a non-finite value for this image")
+    return outputs

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnxruntime
 
-from agent.models.backend import Backend
+from agent.models.backend import Backend, require_finite
 from agent.models.bundle import Bundle
 
 
@@ -28,12 +28,13 @@ class CpuBackend(Backend):
 
     def run(self, networks: Sequence[str], images: np.ndarray) -> list[np.ndarray]:
         # One image at a time stays in cache, and memory does not grow with the batch.
-        return [
+        outputs = [
             np.concatenate(
                 [self._sessions[network].run(None, {"image": image[None]})[0] for image in images]
             )
             for network in networks
         ]
+        return require_finite(networks, outputs)
 
     def close(self) -> None:
         self._sessions.clear()

@@ -1,0 +1,1 @@
+"""The FP16 TensorRT back end. Importing it loads neither TensorRT nor PyCUDA."""

@@ -1,0 +1,147 @@
+"""Loading TensorRT and PyCUDA, with a remedy for each way in which that fails."""
+
+import importlib
+import logging
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeVar
+
+from agent.errors import UserError
+
+Value = TypeVar("Value")
+log = logging.getLogger(__name__)
+
+OLDEST_TENSORRT = (10, 3)
+# The first line of each names the driver's release, on a desktop and on a Jetson.
+DRIVER_RELEASE_FILES = (Path("/proc/driver/nvidia/version"), Path("/etc/nv_tegra_release"))
+INSTALL_HINT = (
+    "install the `gpu` extra (pip install '.[gpu]' in the source folder); on a Jetson, do that in"
+    " a virtual environment made with --system-site-packages, which sees JetPack's TensorRT"
+)
+
+
+class GpuError(UserError):
+    """The GPU, its libraries or an engine cannot be used."""
+
+
+class TensorRT:
+    """The module, and the logger through which alone it explains a failure."""
+
+    def __init__(self, api: Any) -> None:
+        self.api = api
+        self.is_rtx = api.__name__ == "tensorrt_rtx"
+        self.name = "tensorrt-rtx" if self.is_rtx else "tensorrt"
+        self.release = tuple(int(part) for part in api.__version__.split(".")[:2])
+        if not self.is_rtx and self.release < OLDEST_TENSORRT:
+            raise GpuError(
+                f"TensorRT {api.__version__} is too old: 10.3 or later is needed. On a Jetson"
+                " install JetPack 6.1 or later; on a desktop, pip install --upgrade tensorrt"
+            )
+        self._errors = errors = deque[str](maxlen=3)
+
+        class Logger(api.ILogger):
+            def log(self, severity: Any, msg: str) -> None:
+                if severity in (api.ILogger.ERROR, api.ILogger.INTERNAL_ERROR):
+                    errors.append(msg.strip())
+                log.debug("%s", msg)
+
+        self.logger = Logger()
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.api.__version__}"
+
+    def require(self, result: Value | None, action: str) -> Value:
+        """TensorRT reports a failure by returning None or False."""
+        if result is None or result is False:
+            raise self.failure(action)
+        return result
+
+    def create(self, kind: str) -> Any:
+        """A Builder or Runtime. The bindings raise TypeError when the native one is refused."""
+        self._errors.clear()
+        try:
+            return getattr(self.api, kind)(self.logger)
+        except TypeError:
+            raise self.failure(f"create its {kind}") from None
+
+    def failure(self, action: str) -> GpuError:
+        reasons = "; ".join(self._errors) or "it gave no reason"
+        self._errors.clear()
+        return GpuError(f"{self} could not {action}: {reasons}")
+
+
+# TensorRT keeps the first logger that it is given for the life of the process.
+_wrap_once = cache(TensorRT)
+
+
+def load_tensorrt(*, for_gpu: bool = True) -> TensorRT:
+    """TensorRT or else TensorRT-RTX. Only the latter compiles without a GPU."""
+    for module in ("tensorrt", "tensorrt_rtx") if for_gpu else ("tensorrt_rtx", "tensorrt"):
+        try:
+            return _wrap_once(importlib.import_module(module))
+        except (ImportError, OSError) as error:
+            if not (isinstance(error, ModuleNotFoundError) and error.name == module):
+                raise GpuError(f"{module} does not load ({error}); install it again") from error
+    hint = INSTALL_HINT if for_gpu else "to compile without a GPU, pip install tensorrt-rtx"
+    raise GpuError(f"TensorRT is not installed: {hint}")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    cuda: Any  # pycuda.driver
+    device: Any
+    description: str  # model, architecture and driver
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Make the primary context, which TensorRT also uses, current on this thread."""
+        try:
+            context = self.device.retain_primary_context()
+            context.push()
+            try:
+                yield
+            finally:
+                context.pop()
+                context.detach()
+        except self.cuda.Error as error:
+            raise GpuError(f"CUDA failed: {error}") from error
+
+
+def find_gpu() -> Gpu:
+    """The first GPU that CUDA_VISIBLE_DEVICES shows."""
+    driver_hint = (
+        "check that the NVIDIA driver is installed (nvidia-smi), reboot if it was just upgraded,"
+        " and on a Jetson add this user to the groups video and render"
+    )
+    try:
+        cuda = importlib.import_module("pycuda.driver")
+    except ModuleNotFoundError as error:
+        raise GpuError(f"no usable GPU: PyCUDA is not installed: {INSTALL_HINT}") from error
+    except ImportError as error:
+        raise GpuError(f"no usable GPU: PyCUDA does not load ({error}): {driver_hint}") from error
+    try:
+        cuda.init()
+        device = cuda.Device(0)
+        major, minor = device.compute_capability()
+        facts = [device.name(), f"sm_{major}{minor}", f"CUDA {cuda.get_driver_version()}"]
+    except cuda.Error as error:
+        raise GpuError(f"no usable GPU: {error}: {driver_hint}") from error
+    return Gpu(cuda, device, ", ".join(facts + driver_releases()))
+
+
+def driver_releases() -> list[str]:
+    return [
+        " ".join(file.read_text().partition("\n")[0].split())
+        for file in DRIVER_RELEASE_FILES
+        if file.exists()
+    ]
+
+
+def gpu_expected() -> bool:
+    """Whether someone would be surprised to find this machine working on its CPU."""
+    return bool(driver_releases()) or find_spec("pycuda") is not None
