@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from copy import copy
 from dataclasses import dataclass, field, replace
 
 import cv2
@@ -9,14 +10,19 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from agent.config import Config
+from agent.errors import UserError
 from agent.models.backend import Backend
 from agent.models.bundle import Bundle
 from agent.models.classifier import Classifier
 from agent.models.heads import Embedder
 from agent.models.selection import open_backend
 from agent.models.verdict import Verdict
+from agent.site.standing import Calibrated, Standing, mismatch
+from agent.site.store import CalibrationStore
 from agent.vision.frame import Frame
 from agent.vision.survey import Sighting, Survey, Surveyor
+
+_RETRY = "/"  # equals no calibration's id
 
 
 @dataclass(frozen=True)
@@ -36,12 +42,20 @@ class Pipeline:
     """Any number of threads may call `analyse` at once; one a core is fastest."""
 
     def __init__(self, config: Config, bundle: Bundle, backend: Backend) -> None:
+        self.config = config
         self.bundle = bundle
         self.backend = backend
-        self.classifier = Classifier(bundle)
-        self._um_per_px = config.um_per_px
-        self._survey = Surveyor(bundle, backend)
-        self._embed = Embedder(bundle, backend)
+        self.calibrations = CalibrationStore(config.state)
+        self.shipped = Classifier.shipped(bundle, config.class_level)
+        self.standing = Standing(self.shipped)
+        self.survey = Surveyor(bundle, backend)
+        self.embed = Embedder(bundle, backend)
+        self._loaded: str | None = None
+        self.refresh()
+
+    @property
+    def classifier(self) -> Classifier:
+        return self.standing.classifier
 
     def analyse(
         self,
@@ -52,34 +66,72 @@ class Pipeline:
     ) -> FrameResult:
         """Classify the cells at `centres`, or else all that the finder sees.
 
-        `usual_um_per_px` is the scale of the case's earlier frames. It is kept unless this
-        frame is plainly at another magnification.
+        `usual_um_per_px` is the scale of the case's earlier frames; a calibration's scale takes its
+        place. It is kept unless this frame is plainly at another magnification.
         """
-        survey = self._survey(
-            frame, um_per_px=self._um_per_px, usual_um_per_px=usual_um_per_px, centres=centres
+        standing = self.standing  # read once: another thread may be taking up a new calibration
+        survey = self.survey(
+            frame,
+            um_per_px=self.config.um_per_px,
+            usual_um_per_px=standing.um_per_px or usual_um_per_px,
+            centres=centres,
         )
         if not survey.sightings:
             return FrameResult(survey)
-        features = self._embed(np.stack([sighting.crop for sighting in survey.sightings]))
-        cells = tuple(
-            Cell(seen, replace(verdict, review_reasons=verdict.review_reasons + seen.faults))
-            for seen, verdict in zip(survey.sightings, self.classifier(features), strict=True)
-        )
-        return FrameResult(survey, cells, features)
+        features = self.embed(np.stack([sighting.crop for sighting in survey.sightings]))
+        verdicts = standing.classifier(features, standing.distrust(survey.um_per_px))
+        return FrameResult(survey, tuple(map(_cell, survey.sightings, verdicts)), features)
+
+    def uncalibrated(self) -> "Pipeline":
+        """The same networks as they ship, for fitting a new calibration."""
+        other = copy(self)
+        other.standing = Standing(self.shipped)
+        return other
 
     def refresh(self) -> None:
         """Take up a new calibration, if there is one. The daemon calls this between captures."""
+        try:
+            current = self.calibrations.current_id()
+            if current != self._loaded:
+                self.standing, self._loaded = self._standing_for(current), current
+        except UserError as error:
+            self.standing, self._loaded = Standing(self.shipped, f"unreadable: {error}"), _RETRY
 
     def observe(self, result: FrameResult) -> None:
         """Watch for drift. The daemon calls this once for each capture that it stores."""
+        standing, verdicts = self.standing, [cell.verdict for cell in result.cells]
+        if verdicts and verdicts[0].calibration_id == standing.classifier.calibration_id:
+            standing.observe(result.survey, verdicts)
 
     def calibration_status(self) -> dict[str, str | bool | None]:
-        return {"calibrated": False, "calibration_id": None, "calibration_problem": "uncalibrated"}
+        standing = self.standing
+        return {
+            "calibrated": standing.problem is None,
+            "calibration_id": standing.classifier.calibration_id,
+            "calibration_problem": standing.problem,
+        }
 
     @property
     def calibrated_classes(self) -> frozenset[str]:
         """The classes whose coverage the calibration in force supports."""
-        return frozenset()
+        standing = self.standing
+        if standing.calibration is None or standing.problem:
+            return frozenset()
+        return frozenset(standing.calibration.summary.covered)
+
+    def _standing_for(self, name: str | None) -> Standing:
+        if name is None:
+            return Standing(self.shipped)
+        calibration = self.calibrations.load(name)
+        problem = mismatch(calibration, self.config, self.bundle.id, self.backend.precision)
+        return Standing(self.shipped, problem) if problem else Calibrated(self.shipped, calibration)
+
+
+def _cell(sighting: Sighting, verdict: Verdict) -> Cell:
+    if sighting.faults:
+        reasons = dict.fromkeys(verdict.review_reasons + sighting.faults)
+        verdict = replace(verdict, review_reasons=tuple(reasons))
+    return Cell(sighting, verdict)
 
 
 @contextmanager

@@ -1,43 +1,115 @@
 """Features to verdicts."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
 import numpy as np
 
 from agent.models.bundle import Bundle
 from agent.models.classes import REPORTED, reported_class
-from agent.models.heads import DropoutPasses, read_layers
+from agent.models.heads import dropout_masks, read_layers
 from agent.models.verdict import Verdict
+from calibration.heads import Heads
+from calibration.model import Model, Prediction
+from calibration.novelty import MIN_CELLS
+from calibration.uncertainty import uncertainty
+
+DEFAULTS = "defaults.npz"  # the shipped temperature, thresholds and class centres
+UNCALIBRATED = "uncalibrated"
+
+Level = Literal["standard", "fine"]
 
 
+@dataclass(frozen=True)
 class Classifier:
-    def __init__(self, bundle: Bundle) -> None:
-        self._passes = DropoutPasses(bundle, read_layers(bundle, "output"))
-        self.classes = REPORTED
-        self._merge = np.array(
-            [[reported_class(f) == c for c in REPORTED] for f in bundle.manifest.classes]
-        )
+    classes: tuple[str, ...]
+    members: tuple[str, ...]
+    masks: list[np.ndarray] = field(repr=False)
+    model: Model = field(repr=False)
+    calibration_id: str | None = None  # None for the bundle as it ships
 
-    def __call__(self, features: dict[str, np.ndarray]) -> list[Verdict]:
-        logits = self._passes(features)
-        passes = np.exp(logits - logits.max(-1, keepdims=True))
-        members = (passes / passes.sum(-1, keepdims=True)).mean(2) @ self._merge
+    @classmethod
+    def plain(
+        cls, bundle: Bundle, level: Level = "standard", temperature: float = 1
+    ) -> "Classifier":
+        """The bundle's heads and nothing else."""
+        manifest, layers = bundle.manifest, read_layers(bundle, "output")
+        names = [name if level == "fine" else reported_class(name) for name in manifest.classes]
+        order = names if level == "fine" else [*REPORTED, *names]
+        classes = tuple(name for name in dict.fromkeys(order) if name in names)
+        masks = [
+            dropout_masks(
+                manifest.dropout_seed, index, manifest.passes, len(layers[name].weight), m.dropout
+            )
+            for index, (name, m) in enumerate(manifest.members.items())
+        ]
+        head = Heads(
+            [layer.weight[:, None] for layer in layers.values()],
+            [layer.bias[None] for layer in layers.values()],
+        )
+        merge = np.array(names)[:, None] == np.array(classes)
+        return cls(classes, tuple(layers), masks, Model.plain(head * (1 / temperature), merge))
+
+    @classmethod
+    def shipped(cls, bundle: Bundle, level: Level = "standard") -> "Classifier":
+        """The bundle's heads with its temperature and thresholds, where it has any."""
+        if DEFAULTS not in bundle.manifest.sha256:
+            return cls.plain(bundle, level)
+        stored = bundle.arrays(DEFAULTS)
+        plain = cls.plain(bundle, level, float(stored["temperature"]))
+        own = {name.removeprefix(f"{level}."): array for name, array in stored.items()}
+        model = Model.from_arrays(plain.model.to_arrays() | own)
+        return cls(plain.classes, plain.members, plain.masks, model)
+
+    def ordered(self, features: dict[str, np.ndarray]) -> list[np.ndarray]:
+        return [np.asarray(features[member], np.float32) for member in self.members]
+
+    def predict(self, features: dict[str, np.ndarray]) -> Prediction:
+        return self.model.predict(self.ordered(features), self.masks)
+
+    def doubts(self, prediction: Prediction, sets: np.ndarray) -> dict[str, np.ndarray]:
+        """For each of the classifier's own reasons for review, the cells that it applies to."""
+        sizes = sets.sum(1)
+        unlabelled = self.model.held_out.counts[prediction.labels] < MIN_CELLS
+        return {
+            "uncalibrated_class": unlabelled & (self.calibration_id is not None),
+            "empty_set": sizes == 0,
+            "ambiguous": sizes > 1,
+            "unfamiliar": ~(prediction.novelty <= 1),
+        }
+
+    def __call__(
+        self, features: dict[str, np.ndarray], distrust: Sequence[str] = ()
+    ) -> list[Verdict]:
+        """`distrust` holds any reasons why the calibration does not apply to these cells."""
+        prediction = self.predict(features)
+        sets = self.model.sets(prediction)
+        doubts = self.doubts(prediction, sets)
+        calibrated = self.calibration_id is not None and not distrust
+        standing = () if calibrated else (UNCALIBRATED, *distrust)
+        figures = np.stack(
+            [*uncertainty(prediction.members), prediction.pass_variance, prediction.novelty], axis=1
+        )
         verdicts = []
-        for by_member in members:
-            p = by_member.mean(0)
-            entropy = float(-(p * np.log(p + 1e-12)).sum())
-            aleatoric = float(-(by_member * np.log(by_member + 1e-12)).sum(1).mean())
-            label = self.classes[p.argmax()]
+        for cell, row in enumerate(prediction.probabilities.tolist()):
+            ranked = sorted(range(len(row)), key=row.__getitem__, reverse=True)
+            entropy, aleatoric, epistemic, disagreement, variance, novelty = figures[cell].tolist()
             verdicts.append(
                 Verdict(
-                    label=label,
-                    confidence=float(p.max()),
-                    probabilities=dict(zip(self.classes, p.tolist(), strict=True)),
-                    prediction_set=(label,),
-                    review_reasons=("uncalibrated",),
+                    label=self.classes[ranked[0]],
+                    confidence=row[ranked[0]],
+                    probabilities=dict(zip(self.classes, row, strict=True)),
+                    prediction_set=tuple(self.classes[i] for i in ranked if sets[cell, i]),
+                    review_reasons=(*standing, *(why for why in doubts if doubts[why][cell])),
                     entropy=entropy,
                     aleatoric=aleatoric,
-                    epistemic=entropy - aleatoric,
-                    calibrated=False,
-                    calibration_id=None,
+                    epistemic=epistemic,
+                    calibrated=calibrated,
+                    calibration_id=self.calibration_id,
+                    disagreement=disagreement,
+                    pass_variance=variance,
+                    novelty=novelty,
                 )
             )
         return verdicts

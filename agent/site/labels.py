@@ -12,8 +12,8 @@ from pathlib import Path
 from agent.errors import UserError
 from agent.models.classes import lineage, recognise, related
 from agent.site.table import BOX_COLUMNS, read_table
+from agent.vision.filenames import is_picture_name, is_side_folder
 
-IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 MAX_PROBLEMS_SHOWN = 20
 UNKNOWN_LABEL = "unknown label {!r} (correct it, or teach it with `agent calibrate --new-class`)"
 
@@ -96,10 +96,8 @@ def _images_below(folder: Path) -> Iterator[Path]:
         raise UserError(f"cannot read {error.filename}: {error.strerror}")
 
     for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "@", "__")))
-        for path in (Path(parent, name) for name in sorted(files) if not name.startswith(".")):
-            if path.suffix.lower() in IMAGE_SUFFIXES:
-                yield path
+        folders[:] = sorted(name for name in folders if not is_side_folder(name))
+        yield from (Path(parent, name) for name in sorted(files) if is_picture_name(name))
 
 
 def _from_table(file: Path, recogniser: Recogniser) -> Iterator[tuple[Record, str | None]]:

@@ -1,0 +1,71 @@
+"""Labelled cells once the trunks have seen them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from agent.models.classes import admits
+from agent.models.classifier import Classifier
+from calibration.fit import Sample
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a cell came from, and how it looked."""
+
+    name: str
+    digest: str  # of its image file
+    site: str | None
+    um_per_px: float
+    faults: tuple[str, ...]
+    appearance: np.ndarray = field(repr=False)
+    thumbnail: bytes = field(repr=False)  # JPEG
+
+
+@dataclass(frozen=True)
+class LabelledCells:
+    features: dict[str, np.ndarray] = field(repr=False)  # (cells, width) for each member
+    labels: Sequence[str]
+    patients: Sequence[str | None]
+    origins: Sequence[Origin] = ()  # a bundle's defaults need none
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, cells: np.ndarray) -> "LabelledCells":
+        """The cells at these indices, or under this mask."""
+        chosen = np.arange(len(self))[cells].tolist()
+        return LabelledCells(
+            {member: features[cells] for member, features in self.features.items()},
+            [self.labels[index] for index in chosen],
+            [self.patients[index] for index in chosen],
+            [self.origins[index] for index in chosen] if self.origins else (),
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence["LabelledCells"]) -> "LabelledCells":
+        parts = [part for part in parts if len(part)]
+        members = parts[0].features if parts else ()
+        return cls(
+            {name: np.concatenate([part.features[name] for part in parts]) for name in members},
+            [label for part in parts for label in part.labels],
+            [patient for part in parts for patient in part.patients],
+            [origin for part in parts for origin in part.origins],
+        )
+
+    def truth(self, classes: Sequence[str]) -> np.ndarray:
+        """(cells, classes), true where the cell's label admits the class."""
+        rows = {label: [admits(label, name) for name in classes] for label in set(self.labels)}
+        return np.array([rows[label] for label in self.labels], bool).reshape(-1, len(classes))
+
+    def patient_numbers(self) -> np.ndarray:
+        """A number for each patient, and one for each cell whose patient is not named."""
+        numbers: dict[str | int, int] = {}
+        keys = (patient or index for index, patient in enumerate(self.patients))
+        return np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)
+
+    def sample(self, classifier: Classifier) -> Sample:
+        """As arrays, in the classifier's order of members and classes."""
+        features = classifier.ordered(self.features)
+        return Sample(features, self.truth(classifier.classes), self.patient_numbers())

@@ -1,0 +1,91 @@
+"""What a bundle ships for use before a site has calibrated, and for its calibration."""
+
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+
+from agent.models.bundle import Bundle, pack_arrays
+from agent.models.classifier import DEFAULTS, Classifier, Level
+from agent.site.cells import LabelledCells
+from calibration.fit import fit_thresholds
+from calibration.folds import assign_folds, sample_evenly
+from calibration.temperature import fit_temperature
+
+REHEARSAL = "rehearsal.npz"
+MAX_REHEARSAL_BYTES = 2_400_000  # one a feature
+MAX_REHEARSED_PER_CLASS = 40
+MAX_THRESHOLD_CELLS_PER_CLASS = 1000
+
+
+def add_defaults(
+    bundle: Bundle,
+    *,
+    train: LabelledCells | None = None,
+    val: LabelledCells | None = None,
+    calibration: LabelledCells | None = None,
+) -> Bundle:
+    """Add a temperature from `val`, thresholds from `calibration` and examples from `train`.
+
+    Any of them may be small or missing. Running it again replaces what it added before.
+    """
+    temperature = _temperature(Classifier.plain(bundle), val) if val else 1.0
+    arrays = {"temperature": np.array(temperature)}
+    for level in get_args(Level):
+        classifier = Classifier.plain(bundle, level, temperature)
+        model = classifier.model
+        if train:
+            known = train.sample(classifier)
+            folds = assign_folds(known.labels, known.patients, 5)
+            prototypes = model.prototypes.refitted(known.features, known.labels, folds)
+            model = replace(model, prototypes=prototypes)
+        if calibration:
+            sample = calibration.sample(classifier)
+            kept = sample_evenly(sample.labels, sample.patients, MAX_THRESHOLD_CELLS_PER_CLASS)
+            model = fit_thresholds(model, classifier.masks, sample[kept])
+        arrays |= {
+            f"{level}.{name}": array
+            for name, array in model.to_arrays().items()
+            if not name.startswith(("weight.", "bias."))
+        }
+    files = {DEFAULTS: pack_arrays(arrays)}
+    if train:
+        files[REHEARSAL] = pack_arrays(_rehearsal_arrays(Classifier.plain(bundle, "fine"), train))
+    return Bundle.write(bundle.folder, bundle.manifest, files)
+
+
+def read_rehearsal(bundle: Bundle) -> LabelledCells | None:
+    if REHEARSAL not in bundle.manifest.sha256:
+        return None
+    stored = bundle.arrays(REHEARSAL)
+    features = {
+        member: stored[f"{member}.low"] + stored[f"{member}.codes"] * stored[f"{member}.step"]
+        for member in bundle.manifest.members
+    }
+    return LabelledCells(features, stored["labels"].tolist(), [None] * len(stored["labels"]))
+
+
+def _temperature(classifier: Classifier, val: LabelledCells) -> float:
+    sample = val.sample(classifier)
+    sample = sample[sample.truth.any(1)]
+    logits = classifier.model.heads.logits(sample.features, classifier.masks)
+    return fit_temperature(logits, sample.truth @ classifier.model.merge.T > 0)
+
+
+def _rehearsal_arrays(classifier: Classifier, train: LabelledCells) -> dict[str, np.ndarray]:
+    sample = train.sample(classifier)
+    typed = sample.labels >= 0
+    # A wrong label, rehearsed, would be taught at every site.
+    agreed = typed & (classifier.predict(train.features).labels == sample.labels)
+    usable = np.flatnonzero(agreed | (typed & ~np.isin(sample.labels, sample.labels[agreed])))
+    room = MAX_REHEARSAL_BYTES // (
+        sum(x.shape[1] for x in sample.features) * len(classifier.classes)
+    )
+    most = max(1, min(room, MAX_REHEARSED_PER_CLASS))
+    chosen = usable[sample_evenly(sample.labels[usable], sample.patients[usable], most)]
+    arrays = {"labels": np.array(classifier.classes)[sample.labels[chosen]]}
+    for member, features in zip(classifier.members, sample.features, strict=True):
+        low, step = features.min(0), np.ptp(features, axis=0) / 255 + np.float32(1e-12)
+        codes = np.rint((features[chosen] - low) / step).astype(np.uint8)
+        arrays |= {f"{member}.low": low, f"{member}.step": step, f"{member}.codes": codes}
+    return arrays

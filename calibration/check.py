@@ -1,0 +1,52 @@
+"""The check that a calibration must pass, on its own held-out cells, to be put in force."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from calibration.conformal import cells_needed
+from calibration.fit import Fit, Method
+from calibration.metrics import confusion, exact_interval, kappa
+from calibration.novelty import MIN_CELLS
+
+MIN_KAPPA = 0.4
+COVERAGE_SLACK = 0.05  # below nominal, before coverage across folds counts as a failure
+
+
+def failures(fit: Fit, classes: Sequence[str], method: Method) -> list[str]:
+    """A sentence for each reason to refuse the calibration."""
+    held_out, truth = fit.model.held_out, fit.model.held_out.label
+    counts = np.bincount(truth, minlength=len(classes))
+    if not fit.model.ranks.any():
+        needed = cells_needed(method.alpha)
+        short = [f"{classes[c]} needs {needed - counts[c]} more" for c in np.flatnonzero(counts)]
+        return [
+            f"no class has the {needed} held-out cells that {1 - method.alpha:.4g} coverage takes",
+            *short,
+        ]
+    if (counts >= MIN_CELLS).sum() < 2:
+        return [f"telling classes apart takes at least {MIN_CELLS} held-out cells each of two"]
+
+    problems = []
+    agreement = kappa(confusion(truth, fit.prediction.labels, len(classes))) or 0
+    if agreement < MIN_KAPPA:
+        problems.append(
+            f"on held-out cells, model and labels agree too little (kappa {agreement:.2f}, "
+            f"below {MIN_KAPPA}): check that the labels belong to these images"
+        )
+    # A refit would learn two exchanged folders without complaint; the shipped head does not.
+    before = confusion(truth, fit.prediction.shipped.argmax(1), len(classes))
+    mostly = (2 * before > counts[:, None]) & (counts[:, None] >= MIN_CELLS)
+    problems += [
+        f"the labels {classes[first]} and {classes[second]} seem to be exchanged: "
+        "the shipped model calls most cells of each the other"
+        for first, second in np.argwhere(np.triu(mostly & mostly.T, 1))
+    ]
+    covered = fit.sets(method.alpha)[np.arange(len(truth)), truth][fit.model.ranks[truth] > 0]
+    interval = exact_interval(int(covered.sum()), len(covered))
+    if interval and interval[1] < 1 - method.alpha - COVERAGE_SLACK:
+        problems.append(
+            f"thresholds from some of the {len(np.unique(held_out.patient))} patients covered only "
+            f"{covered.mean():.0%} of the others' cells: label cells of more patients"
+        )
+    return problems

@@ -1,0 +1,217 @@
+"""Adapt, then calibrate."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from calibration.conformal import HeldOut
+from calibration.folds import assign_folds, sample_evenly
+from calibration.heads import Features, Heads, take
+from calibration.model import PLAUSIBLE, Model, Prediction
+from calibration.novelty import MIN_CELLS
+from calibration.refit import Refit
+from calibration.temperature import cell_losses, fit_scales
+
+FOLDS = 5
+MAX_REFIT_CELLS = 2000  # the refit's cost is cubic; all cells still set thresholds
+USUAL_SCALES = np.array([0.3, 6.0])  # of the shipped head and the correction, in an adapted head
+ABSENT = -1e4  # the shipped head's logit for a class that it lacks
+GUARD_SHARE = 0.1  # of a class's cells that a suspicion of a critical class may send to review
+GUARD_RANGE = (0.01, 0.5)
+
+
+@dataclass(frozen=True)
+class Sample:
+    features: Features
+    truth: np.ndarray  # (cells, classes), true for each class that the cell's label admits
+    patients: np.ndarray  # integers; a cell of no known patient has one to itself
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Each cell's class, or -1 where its label admits several."""
+        return np.where(self.truth.sum(1) == 1, self.truth.argmax(1), -1)
+
+    def __getitem__(self, cells: np.ndarray) -> "Sample":
+        return Sample(take(self.features, cells), self.truth[cells], self.patients[cells])
+
+
+@dataclass(frozen=True)
+class Method:
+    alpha: float = 0.05
+    adapt: bool = True  # or else only the temperature is refitted
+    per_class: bool = True  # or else one threshold serves all labelled classes
+    cross: bool = True  # or else half of the cells are held out, and fit nothing
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: Model
+    adapted: list[bool]  # for each fold, whether its head is more than the shipped one
+    # What heads and thresholds that had not seen them made of the cells at these indices.
+    cells: np.ndarray
+    prediction: Prediction
+
+    def sets(self, alpha: float) -> np.ndarray:
+        """Those cells' sets, each by the other folds' scores, which shows what patients change."""
+        held_out, ranks = self.model.held_out, self.model.held_out.ranks(alpha)
+        flat = replace(held_out, fold=np.zeros_like(held_out.fold))
+        sets = flat.sets(self.prediction.folds, ranks)
+        for fold in np.unique(held_out.fold):
+            own = held_out.fold == fold
+            others = HeldOut(
+                flat.probability[~own],
+                flat.label[~own],
+                flat.fold[~own],
+                flat.patient[~own],
+                flat.pool,
+            )
+            share = (others.no_better(self.prediction.folds[own]) + 0.5) / (others.counts + 1)
+            inside = (share >= 1 - ranks / (held_out.counts + 1)) & (ranks > 0)
+            sets[own] = np.where(2 * others.counts >= held_out.counts, inside, sets[own])
+        return self.model.complete(sets, self.prediction, ranks)
+
+
+def with_new_classes(shipped: Model, count: int) -> Model:
+    """The model with `count` more classes, which it never predicts."""
+    if not count:
+        return shipped
+    outputs, classes = shipped.merge.shape
+    heads = shipped.heads @ np.eye(outputs, outputs + count)
+    for bias in heads.biases:
+        bias[:, outputs:] = ABSENT
+    merge = np.pad(shipped.merge, (0, count))
+    merge[outputs:, classes:] = np.eye(count)
+    grown = Model.plain(heads, merge, shipped.alpha)
+    grown.prototypes.centres[:classes] = shipped.prototypes.centres
+    grown.prototypes.reach[:classes] = shipped.prototypes.reach
+    return grown
+
+
+def fit_thresholds(model: Model, masks: Sequence[np.ndarray], sample: Sample) -> Model:
+    """Split conformal thresholds for a model of one head, which has not seen `sample`."""
+    sample = sample[np.flatnonzero(sample.labels >= 0)]
+    own = model.predict(sample.features, masks).probabilities[sample.truth]
+    scores = HeldOut(own, sample.labels, 0 * sample.labels, sample.patients, model.held_out.pool)
+    return replace(model, held_out=scores)
+
+
+def fit_site(
+    shipped: Model,
+    masks: Sequence[np.ndarray],
+    site: Sample,
+    rehearsal: Sample,
+    critical: np.ndarray,
+    method: Method,
+    each: Callable[..., Iterable] = map,
+) -> Fit:
+    """Fit `shipped` to a site. `critical` marks the classes that it is worst to miss.
+
+    `each` is a `map`, which may run the folds in parallel.
+    """
+    labels = site.labels
+    folds = assign_folds(labels, site.patients, FOLDS if method.cross else 2)
+    held = range(folds.max() + 1 if method.cross else 1)
+    adapter = _Adapter(shipped, masks, site, rehearsal, method.adapt)
+    heads, adapted = zip(*each(adapter.fit, [folds == fold for fold in held]), strict=True)
+    model = replace(
+        shipped,
+        heads=Heads.join([shipped.heads, *heads]),
+        prototypes=shipped.prototypes.refitted(site.features, labels, folds),
+        alpha=method.alpha,
+    )
+
+    scored, predictions = [], []
+    for fold, head in enumerate(heads):
+        # A head that was taught nothing of a new class cannot say what its cells look like.
+        known = ~adapter.new | site.truth[folds != fold].any(0)
+        scored.append(np.flatnonzero((folds == fold) & (labels >= 0) & known[labels]))
+        alone = replace(model, heads=Heads.join([shipped.heads, head]))
+        predictions.append(alone.predict(take(site.features, scored[-1]), masks))
+    cells, prediction = np.concatenate(scored), Prediction.join(predictions)
+
+    pool = np.arange(len(critical))
+    if not method.per_class and len(cells):
+        pool[labels[cells]] = labels[cells].min()
+    own = prediction.probabilities[site.truth[cells]]
+    model = replace(
+        model,
+        held_out=HeldOut(own, labels[cells], folds[cells], site.patients[cells], pool),
+        caution=_caution(prediction.shipped, labels[cells], critical),
+    )
+    return Fit(model, list(adapted), cells, prediction)
+
+
+def _caution(shipped: np.ndarray, labels: np.ndarray, critical: np.ndarray) -> np.ndarray:
+    """Suspect a class where the shipped head sees more of it than in the label's own cells."""
+    caution = np.full((len(critical), len(critical)), PLAUSIBLE)
+    for label in np.flatnonzero(np.bincount(labels) >= MIN_CELLS):
+        usual = shipped[labels == label]
+        guard = np.quantile(usual, 1 - GUARD_SHARE, axis=0).clip(*GUARD_RANGE)
+        caution[label] = np.where(critical, guard, usual.max(0).clip(min=GUARD_RANGE[1]))
+    return caution
+
+
+class _Adapter:
+    """Makes the head for a fold from the other cells alone: weights, temperature and the choice."""
+
+    def __init__(
+        self,
+        shipped: Model,
+        masks: Sequence[np.ndarray],
+        site: Sample,
+        rehearsal: Sample,
+        adapt: bool,
+    ) -> None:
+        self._shipped, self._masks = shipped, masks
+        kinds = np.unique(site.truth, axis=0, return_inverse=True)[1].ravel()
+        self._used = sample_evenly(kinds, site.patients, MAX_REFIT_CELLS // (kinds.max() + 1))
+        self._site = site[self._used]
+        self._truth = self._site.truth @ shipped.merge.T > 0
+        absent = shipped.heads.biases[0][0] < ABSENT / 2
+        self.new = absent @ shipped.merge > 0
+        # In an adapted head, a new class starts level with the average output.
+        self._start = shipped.heads @ np.where(
+            absent, ~absent[:, None] / (~absent).sum(), np.eye(len(absent))
+        )
+        self._logits = self._start.logits(self._site.features, masks)
+        self._refit = None
+        if adapt:
+            pairs = zip(self._site.features, rehearsal.features, strict=True)
+            self._refit = Refit(
+                [np.concatenate(pair) for pair in pairs],
+                np.concatenate([self._site.truth, rehearsal.truth]),
+                len(rehearsal.truth),
+            )
+
+    def fit(self, held_out: np.ndarray) -> tuple[Heads, bool]:
+        hidden = held_out[self._used]
+        cells = np.flatnonzero(~hidden)
+        if len(cells) < 2:
+            return self._shipped.heads, False
+        plain, truth = self._logits[cells], self._truth[cells]
+        sharpness = fit_scales(plain, truth, np.ones(1))
+        if self._refit:
+            both = np.concatenate([plain, self._unseen_corrections(hidden)], axis=3)
+            scales = fit_scales(both, truth, USUAL_SCALES)
+            gain = cell_losses(plain, sharpness, truth) - cell_losses(both, scales, truth)
+            if self.new.any() or gain.mean() > gain.std() / np.sqrt(len(gain)):
+                return self._start * scales[0] + self._correction(hidden) * scales[1], True
+        return self._shipped.heads * sharpness[0], False
+
+    def _correction(self, hidden: np.ndarray) -> Heads:
+        assert self._refit
+        return self._refit.without(np.flatnonzero(hidden)) @ self._shipped.merge.T
+
+    def _unseen_corrections(self, hidden: np.ndarray) -> np.ndarray:
+        """Logits of the cells that are not hidden, each from a refit that has not seen it."""
+        inner = np.full(len(hidden), -1)
+        inner[~hidden] = assign_folds(
+            self._site.labels[~hidden], self._site.patients[~hidden], FOLDS - 1
+        )
+        logits = np.empty_like(self._logits)
+        for fold in range(inner.max() + 1):
+            features = take(self._site.features, inner == fold)
+            correction = self._correction(hidden | (inner == fold))
+            logits[inner == fold] = correction.logits(features, self._masks)
+        return logits[~hidden]
