@@ -19,7 +19,7 @@ class MqttSettings(StrictModel):
     cert_file: SettingPath | None = None
     key_file: SettingPath | None = None
     protocol: Literal["auto", "5", "3.1.1"] = "auto"
-    commands: tuple[Literal["replay", "complete_case"], ...] = ("replay",)
+    commands: tuple[Literal["replay", "complete_case"], ...] = ("replay", "complete_case")
     images: bool = True
     stats_s: PositiveFloat = 10.0
     drain_s: PositiveFloat = 30.0

@@ -77,7 +77,10 @@ class Jpeg(Format):
 
     def decode(self, stream: BinaryIO, reduction: int) -> np.ndarray:
         content = stream.read()
-        size = {"min_width": -(-self.width // reduction), "min_height": -(-self.height // reduction)}
+        size = {
+            "min_width": -(-self.width // reduction),
+            "min_height": -(-self.height // reduction),
+        }
         try:
             return simplejpeg.decode_jpeg(content, strict=True, **size)
         except ValueError as error:

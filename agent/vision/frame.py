@@ -1,5 +1,6 @@
 """Image files to upright RGB pixels."""
 
+import hashlib
 import io
 from collections.abc import Callable
 from functools import cached_property
@@ -40,6 +41,11 @@ def read_picture(stream: BinaryIO, name: str) -> bytes:
     return stream.read()
 
 
+def digest(content: bytes) -> str:
+    """Zeros at the end are left out: trimming a preallocated file does not make it new."""
+    return hashlib.sha256(content.rstrip(b"\0")).hexdigest()[:32]
+
+
 class Frame:
     """One picture. `width` and `height` are those of the upright, full-size frame."""
 
@@ -47,6 +53,7 @@ class Frame:
         self._content = content
         self._format = identify(io.BytesIO(content))
         self._decoded: dict[int, np.ndarray] = {}
+        self.may_have_gaps = not self._format.notices_gaps
         self.width, self.height = self._format.width, self._format.height
         if self._format.orientation in (5, 6, 7, 8):
             self.width, self.height = self.height, self.width
@@ -70,10 +77,14 @@ class Frame:
             self._decoded[reduction] = self._decode(reduction)
         return self._decoded[reduction]
 
+    @property
+    def digest(self) -> str:
+        return digest(self._content)
+
     @cached_property
     def blank_rows(self) -> np.ndarray:
         """Which rows may be allocated but not yet written: those with a channel of zeros."""
-        if self._format.notices_gaps:
+        if not self.may_have_gaps:
             return np.zeros(self.height, bool)
         pixels = self.pixels()
         blank = ~pixels[:, :: max(1, self.width // 16)].any(axis=1).all(axis=1)

@@ -1,0 +1,79 @@
+"""The differential count of one case."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from pydantic import BaseModel, Field
+from scipy.special import betaincinv
+
+from agent.messages import LEUKOCYTES, CellMessage
+from agent.models.classes import UNCOUNTED, reported_class
+
+TAIL = 0.025
+
+
+class Tally(BaseModel):
+    """Running counts, so that a case costs no more to report as it grows."""
+
+    labels: Counter[str] = Field(default_factory=Counter)
+    pending: Counter[str] = Field(default_factory=Counter)  # by label
+    confirmed: Counter[str] = Field(default_factory=Counter)  # by a person, by label
+    candidates: Counter[str] = Field(default_factory=Counter)  # pending, by label or set
+    held: int = 0
+
+    def add(self, cell: CellMessage, times: int = 1) -> None:
+        if cell.standing == "withdrawn":
+            return
+        if cell.review:
+            for name in {reported_class(name) for name in (cell.label, *cell.prediction_set)}:
+                self.candidates[name] += times
+        if cell.standing == "held":
+            self.held += times
+            return
+        self.labels[cell.label] += times
+        if cell.review:
+            self.pending[cell.label] += times
+        elif cell.reviewed_by is not None:
+            self.confirmed[cell.label] += times
+
+    def remove(self, cell: CellMessage) -> None:
+        self.add(cell, -1)
+
+
+def exact_interval(count: int, total: int) -> tuple[float, float]:
+    """The Clopper-Pearson 95% interval, in percent."""
+    low = betaincinv(count, total - count + 1, TAIL) if count > 0 else 0
+    high = betaincinv(count + 1, total - count, 1 - TAIL) if count < total else 1
+    return 100 * float(low), 100 * float(high)
+
+
+class Differential:
+    """A tally by reported class, under the site's policy for smudge cells."""
+
+    def __init__(self, tally: Tally, smudge_as_lymphocyte: bool = False) -> None:
+        self._moved = {"smudge": "lymphocyte"} if smudge_as_lymphocyte else {}
+        self.counts = self._by_class(tally.labels)
+        self.settled = self.counts - self._by_class(tally.pending)
+        self.confirmed = self._by_class(tally.confirmed)
+        self.conceivable = self.settled + self._by_class(tally.candidates)
+        outside = (*UNCOUNTED, "erythroblast")
+        self.wbc_count = sum(count for name, count in self.counts.items() if name not in outside)
+
+    def per_100(self, count: int) -> float:
+        """With no leukocyte yet, one stands in, so that a lone finding is never 0%."""
+        return 100 * count / max(self.wbc_count, 1)
+
+    def percentages(self) -> dict[str, float]:
+        fields = {}
+        for name in LEUKOCYTES:
+            low, high = exact_interval(self.counts[name], self.wbc_count)
+            fields[f"{name}_percent"] = round(self.per_100(self.counts[name]), 2)
+            fields[f"{name}_percent_low"] = round(low, 2)
+            fields[f"{name}_percent_high"] = round(high, 2)
+        return fields
+
+    def _by_class(self, by_label: Mapping[str, int]) -> Counter[str]:
+        merged: Counter[str] = Counter()
+        for label, count in by_label.items():
+            merged[self._moved.get(label) or reported_class(label)] += count
+        return merged

@@ -1,0 +1,205 @@
+"""Recognising a cell that an overlapping field of the same case has already shown.
+
+Blasts of one patient look alike, but the red cells around each are a fingerprint. They suggest
+how two fields might overlap; the whole overlap must then agree, and so must the cell itself.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from agent.vision.survey import Survey
+
+# Lengths are in pixels of a view.
+VIEW_UM_PER_PX = 0.8
+SAME_MAGNIFICATION = 1.35
+CONTEXT = 25  # samples a side, two pixels apart
+SEARCH = 4
+ANCHORS_KEPT = 1500
+SHORTLIST = 12
+CANDIDATES = 3
+MIN_CONTRAST = 3.0  # grey levels; below this is noise
+MIN_EVIDENCE = 200  # textured pixels in common: about three red cells
+CONTEXT_MATCH = 0.5
+OVERLAP_MATCH = 0.8
+CELL_MATCH = 0.8
+
+
+@dataclass(eq=False)
+class View:
+    """A field in grey at low resolution, and where its cells are."""
+
+    grey: np.ndarray
+    step: float  # frame pixels a view pixel
+    um_per_px: float  # of the frame
+    cells: np.ndarray  # a row of x, y, radius a cell
+    ids: list[str] = field(default_factory=list)
+
+    def pack(self) -> bytes:
+        facts = [self.grey.shape, self.step, self.um_per_px, self.cells.tolist(), self.ids]
+        return json.dumps(facts).encode() + b"\n" + self.grey.tobytes()
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "View":
+        facts, _, pixels = packed.partition(b"\n")
+        shape, step, um_per_px, cells, ids = json.loads(facts)
+        grey = np.frombuffer(pixels, np.uint8).reshape(shape)
+        return cls(grey, step, um_per_px, np.array(cells), ids)
+
+    @cached_property
+    def texture(self) -> np.ndarray:
+        """The red cells, free of lighting and stain strength; exactly zero under white cells."""
+        clear = np.ones(self.grey.shape, np.float32)
+        for x, y, radius in self.cells.tolist():
+            cv2.circle(clear, (round(x), round(y)), round(radius + 2), (0,), -1)
+        # Averaging over clear pixels only keeps a dark cell from casting a halo of its own shape.
+        weighted = cv2.merge([self.grey * clear, clear])
+        fine, coarse = (
+            cv2.GaussianBlur(weighted, (size, size), sigma, borderType=cv2.BORDER_CONSTANT)
+            for size, sigma in ((5, 0.8), (17, 4))
+        )
+        detail = fine[..., 0] / (fine[..., 1] + 1e-6) - coarse[..., 0] / (coarse[..., 1] + 1e-6)
+        detail *= clear
+        limit = 2 * cv2.norm(detail) / np.sqrt(clear.sum() + 1)  # dust must not outvote red cells
+        return np.clip(detail, -limit, limit).astype(np.float32)
+
+    @cached_property
+    def anchors(self) -> np.ndarray:
+        """Where each cell's centre may be. The frame's edge hides that of a cell it cuts."""
+        size = np.array(self.grey.shape[::-1])
+        points = []
+        for x, y, radius in self.cells:
+            centre = np.array([x, y])
+            outwards = (centre > size - radius - 2) * 1 - (centre < radius + 2)
+            points += [
+                centre + outwards * shift for shift in ((0, 3, 6) if outwards.any() else (0,))
+            ]
+        return np.array(points)
+
+    def contexts(self) -> np.ndarray:
+        """The texture around each anchor, a row each, with a mean square of one where known."""
+        rows = np.empty((len(self.anchors), CONTEXT * CONTEXT), np.float32)
+        for row, (x, y) in zip(rows, self.anchors, strict=True):
+            to_view = np.array([[2, 0, x - CONTEXT + 1], [0, 2, y - CONTEXT + 1]], np.float32)
+            flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+            row[:] = cv2.warpAffine(self.texture, to_view, (CONTEXT, CONTEXT), flags=flags).ravel()
+            row *= np.sqrt(np.count_nonzero(row) / (row @ row + 1e-6))
+        return rows
+
+
+@dataclass(frozen=True)
+class Repeats:
+    earlier_ids: dict[int, str]  # by the cell's index in the new field
+    same_picture: bool
+
+
+class Atlas:
+    """The latest fields of one case. A bounded memory keeps the cost of a capture flat."""
+
+    def __init__(self, stored: Sequence[bytes] = ()) -> None:
+        self._contexts = np.zeros((ANCHORS_KEPT, CONTEXT * CONTEXT), np.float32)
+        self._anchors: dict[int, tuple[View, np.ndarray]] = {}
+        self._added = 0
+        self._steps: dict[float, float] = {}
+        for packed in stored:
+            self.add(View.unpack(packed))
+
+    def view_of(self, survey: Survey, frame_width: int) -> View:
+        # Estimates of the scale wander from frame to frame, but the camera's pixels do not.
+        step = self._step_for(survey.um_per_px, VIEW_UM_PER_PX / survey.um_per_px)
+        shrink = frame_width / survey.overview.shape[1] / step
+        green = cv2.GaussianBlur(survey.overview[..., 1], (0, 0), 0.4 / shrink)
+        grey = cv2.resize(
+            np.pad(green, (0, max(0, 4 - min(green.shape)))), None, None, shrink, shrink
+        )
+        cells = np.array([(seen.x, seen.y, seen.diameter / 2) for seen in survey.sightings])
+        return View(grey, step, survey.um_per_px, cells / step)
+
+    def add(self, view: View) -> None:
+        self._step_for(view.um_per_px, view.step)
+        for anchor, context in zip(view.anchors, view.contexts(), strict=True):
+            slot = self._added % ANCHORS_KEPT
+            self._contexts[slot], self._anchors[slot] = context, (view, anchor)
+            self._added += 1
+
+    def repeats(self, view: View) -> Repeats:
+        earlier_ids: dict[int, str] = {}
+        same_picture = False
+        registered = set()
+        for earlier, guess in self._candidates(view):
+            if earlier in registered or (shift := _register(view, earlier, guess)) is None:
+                continue
+            registered.add(earlier)
+            for index, other in _pair_cells(view, earlier, shift):
+                if earlier.ids[other] not in earlier_ids.values():
+                    earlier_ids.setdefault(index, earlier.ids[other])
+            same_picture |= not shift.any() and view.grey.shape == earlier.grey.shape
+        return Repeats(earlier_ids, same_picture and len(earlier_ids) == len(view.cells))
+
+    def _step_for(self, um_per_px: float, otherwise: float) -> float:
+        for known, step in self._steps.items():
+            if 1 / SAME_MAGNIFICATION < um_per_px / known < SAME_MAGNIFICATION:
+                return step
+        return self._steps.setdefault(um_per_px, otherwise)
+
+    def _candidates(self, view: View) -> Iterator[tuple[View, np.ndarray]]:
+        """Earlier fields that this one may overlap, each with a rough shift."""
+        known = self._contexts[: len(self._anchors)]
+        if not len(known):
+            return
+        for anchor, context in zip(view.anchors, view.contexts(), strict=True):
+            products = known @ context
+            slots = np.argsort(-products)[:SHORTLIST]
+            near = known[slots]
+            energy = (near**2 @ (context != 0)) * ((near != 0) @ context**2)
+            scores = products[slots] / np.sqrt(energy + 1e-6)
+            for slot in slots[scores > CONTEXT_MATCH][:CANDIDATES]:
+                earlier, its_anchor = self._anchors[slot]
+                if earlier.step == view.step:
+                    yield earlier, np.rint(its_anchor - anchor).astype(int)
+
+
+def _overlap(new: np.ndarray, old: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The parts of two arrays that coincide when new's (x, y) is old's (x, y) + shift."""
+    dx, dy = shift
+    new, old = new[max(0, -dy) :, max(0, -dx) :], old[max(0, dy) :, max(0, dx) :]
+    height, width = np.minimum(new.shape, old.shape)
+    return new[:height, :width], old[:height, :width]
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    first, second = first - first.mean(), second - second.mean()
+    return float(first @ second / np.sqrt((first @ first) * (second @ second) + 1e-6))
+
+
+def _register(view: View, earlier: View, guess: np.ndarray) -> np.ndarray | None:
+    """The shift near `guess` at which all the red cells that both fields show agree, if any."""
+    new, old = _overlap(view.texture, earlier.texture, guess)
+    if new.size < MIN_EVIDENCE:
+        return None
+    fits = cv2.matchTemplate(np.pad(old, SEARCH), new, cv2.TM_CCORR)
+    shift = guess + cv2.minMaxLoc(fits)[3] - SEARCH
+    new, old = _overlap(view.texture, earlier.texture, shift)
+    evidence = np.count_nonzero(np.minimum(np.abs(new), np.abs(old)) > MIN_CONTRAST)
+    shared = (new != 0) & (old != 0)
+    agree = evidence >= MIN_EVIDENCE and _correlation(new[shared], old[shared]) >= OVERLAP_MATCH
+    return shift if agree else None
+
+
+def _pair_cells(view: View, earlier: View, shift: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Cells of two registered fields that lie on each other and look the same."""
+    gaps = np.linalg.norm(view.cells[:, None, :2] + shift - earlier.cells[:, :2], axis=2)
+    new, old = _overlap(view.grey, earlier.grey, shift)
+    rows, columns = np.indices(new.shape, sparse=True)
+    for index, other in enumerate(gaps.argmin(axis=1).tolist()):
+        radius = max(view.cells[index, 2], earlier.cells[other, 2])
+        if gaps[index, other] > radius or gaps[:, other].argmin() != index:
+            continue
+        x, y = view.cells[index, :2] - np.maximum(0, -shift)
+        disc = (columns - x) ** 2 + (rows - y) ** 2 <= (radius + 1) ** 2
+        if disc.sum() > 9 and _correlation(new[disc], old[disc]) >= CELL_MATCH:
+            yield index, other

@@ -1,0 +1,83 @@
+"""Classifying files on demand, with no store and no broker."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent.cases.naming import as_text
+from agent.config import Config
+from agent.errors import UnreadableImage, UserError
+from agent.messages import CellMessage, Origin
+from agent.parallel import ordered_map
+from agent.pipeline import FrameResult, open_pipeline
+from agent.results import cell_id, cell_message
+from agent.vision.filenames import is_picture_name, is_side_folder
+from agent.vision.frame import Frame
+
+
+@dataclass(frozen=True)
+class Classified:
+    path: str
+    result: FrameResult | None = None  # None for a file that cannot be read
+    cells: tuple[CellMessage, ...] = ()
+    problem: str = ""
+
+
+def find_pictures(paths: Sequence[str]) -> list[str]:
+    """Files as they were given, and the pictures below each folder."""
+    found = []
+    for path in paths:
+        if not Path(path).is_dir():
+            found.append(path)
+            continue
+        before = len(found)
+        for folder, children, files in os.walk(path, onerror=_refuse):
+            children[:] = sorted(child for child in children if not is_side_folder(child))
+            prefix = folder.removesuffix("/")
+            found += [f"{prefix}/{file}" for file in sorted(files) if is_picture_name(file)]
+        if len(found) == before:
+            raise UserError(f"{as_text(path)} holds no images")
+    return found
+
+
+def _refuse(error: OSError) -> None:
+    raise UserError(f"{as_text(error.filename)}: {error.strerror}") from error
+
+
+def classify(config: Config, paths: Sequence[str], *, cropped: bool) -> Iterator[Classified]:
+    files = find_pictures(paths)
+    origin = Origin(config.site, config.station)
+    with open_pipeline(config) as pipeline:
+
+        def one(file: str) -> Classified:
+            name = as_text(file)
+            try:
+                frame = Frame.read(Path(file))
+                centres = [(frame.width / 2, frame.height / 2)] if cropped else None
+                result = pipeline.analyse(frame, centres=centres)
+            except UnreadableImage as error:
+                return Classified(name, problem=str(error))
+            capture_id = origin.make_id(name, frame.digest, "")
+            cells = tuple(
+                cell_message(
+                    cell,
+                    pipeline,
+                    origin,
+                    identity=cell_id(capture_id, index),
+                    capture_id=capture_id,
+                    capture=name,
+                    case_id=None,
+                )
+                for index, cell in enumerate(result.cells)
+            )
+            return Classified(name, result, cells, result.survey.problem or "")
+
+        yield from ordered_map(one, files)
+
+
+def describe(cell: CellMessage) -> str:
+    line = f"  ({cell.x:5.0f}, {cell.y:5.0f})  {cell.label:<21} {cell.confidence:6.1%}"
+    if cell.prediction_set != (cell.label,):
+        line += f"  set: {', '.join(cell.prediction_set) or 'empty'}"
+    return f"{line}  review: {', '.join(cell.review_reasons)}" if cell.review else line

@@ -1,0 +1,121 @@
+"""What a running daemon says of itself: on MQTT, in its log, and to `agent status`."""
+
+import json
+import logging
+import os
+import time
+from collections import Counter
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from agent.capture.intake import Intake
+from agent.capture.watcher import Watcher
+from agent.config import Config
+from agent.daemon.commands import Commands
+from agent.daemon.status import LIVE_FILE
+from agent.messages import CaptureMessage, CaseMessage, Origin, StatsMessage, StatusMessage
+from agent.mqtt.link import Dialler
+from agent.mqtt.publisher import Publisher
+from agent.pipeline import Pipeline
+from agent.store.database import Database, open_private, storage_errors
+from agent.store.journal import Journal
+from agent.store.outbox import Outbox
+
+log = logging.getLogger(__name__)
+
+
+class Reporter:
+    def __init__(
+        self,
+        config: Config,
+        database: Database,
+        pipeline: Pipeline,
+        intake: Intake,
+        watcher: Watcher,
+        commands: Commands,
+        dialler: Dialler,
+    ) -> None:
+        self.origin = Origin(config.site, config.station)
+        self.totals: Counter[str] = Counter()
+        self.obey = commands.obey
+        self._config = config
+        self._database = database
+        self._journal, self._outbox = Journal(database), Outbox(database)
+        self._pipeline = pipeline
+        self._intake = intake
+        self._watcher = watcher
+        self._broker = str(dialler.address)
+        self._version = version("wbc-agent")
+        self._began = time.monotonic()
+        self._saved = ""
+        self.publisher = Publisher(dialler, self._outbox, f"wbc-{self._journal.stream}", self)
+
+    def status(self, online: bool) -> StatusMessage:
+        return StatusMessage(
+            **self.origin.envelope(self.origin.make_id("status", str(time.time()))),
+            **self._pipeline.calibration_status(),  # type: ignore[arg-type]
+            state="online" if online else "offline",
+            stream=self._journal.stream,
+            version=self._version,
+            backend=self._pipeline.backend.name,
+            model_id=self._pipeline.bundle.id,
+            folder_problem=self._watcher.problem,
+            commands=self._config.mqtt.commands,
+        )
+
+    def stats(self) -> StatsMessage:
+        backlog = self._outbox.backlog()
+        return StatsMessage(
+            **self.origin.envelope(self.origin.make_id("stats", str(time.time()))),
+            stream=self._journal.stream,
+            last_seq=self._journal.last_seq,
+            backlog=backlog.messages,
+            refused=backlog.refused,
+            backlog_cause=self.publisher.problem or backlog.cause,
+            unheard=self.publisher.courier.unheard,
+            captures_waiting=len(self._intake),
+            captures=self.totals["done"],
+            rejected_captures=self.totals["rejected"],
+            cells=self.totals["cells"],
+            uptime_s=round(time.monotonic() - self._began, 1),
+            store_mb=round(self._database.used_mb(), 1),
+        )
+
+    def tell(self, messages: Sequence[CaptureMessage | CaseMessage]) -> None:
+        """Names are logged as literals, so that none can forge a line or steer a terminal."""
+        for message in messages:
+            if isinstance(message, CaptureMessage):
+                self.totals.update({message.status: 1, "cells": message.cells})
+                level = logging.WARNING if message.status == "rejected" else logging.INFO
+                outcome = f"{message.cells} cells" if message.status == "done" else message.status
+                reason = f" {message.reason!r}" if message.reason else ""
+                log.log(level, "%r: %s%s", message.capture, outcome, reason)
+            elif message.state != "open":
+                log.info(
+                    "case %r %s: %d leukocytes, %d cells for review, %d captures lost",
+                    message.case_id,
+                    message.state,
+                    message.wbc_count,
+                    message.pending_review,
+                    message.rejected_captures,
+                )
+
+    def save(self) -> None:
+        """Leave for `agent status` what only this process knows."""
+        live = json.dumps(
+            self.status(True).model_dump(exclude={"schema_version", "id", "time", "state"})
+            | {
+                "broker": self._broker,
+                "connected": self.publisher.connected,
+                "broker_problem": self.publisher.problem,
+                "unheard": self.publisher.courier.unheard,
+                "captures_waiting": len(self._intake),
+            }
+        )
+        if live != self._saved:
+            self._saved = live
+            partial = self._config.state / f".{LIVE_FILE}.partial"
+            with storage_errors(self._config.state):
+                os.close(open_private(partial))
+                partial.write_text(live)
+                partial.replace(self._config.state / LIVE_FILE)

@@ -1,0 +1,53 @@
+"""Finding the file that kills the process, which no exception handler can do."""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+
+from agent.pipeline import Pipeline
+from agent.store.database import Database, open_private, storage_errors
+from agent.store.ledger import Ledger
+
+MAX_STRIKES = 4
+FOLDER = "in-hand"
+
+
+class InHand:
+    """A small file that names what one analyst is working on. It outlives a kill."""
+
+    def __init__(self, state: Path, analyst: int) -> None:
+        self._state = state
+        self._descriptor = open_private(state / FOLDER / str(analyst))
+        self.since: float | None = None
+
+    def mark(self, path: str) -> None:
+        self.since = time.monotonic()
+        self._write(os.fsencode(path))
+
+    def clear(self) -> None:
+        self.since = None
+        self._write(b"")
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def _write(self, path: bytes) -> None:
+        with storage_errors(self._state):
+            os.pwrite(self._descriptor, path + b"\0", 0)
+
+
+def count_strikes(database: Database, pipeline: Pipeline) -> dict[str, int]:
+    """How often each unfinished file has been in hand when the process died."""
+    with database.transaction():
+        paths = []
+        for file in (database.state / FOLDER).glob("*"):
+            paths.append(os.fsdecode(file.read_bytes().partition(b"\0")[0]))
+            file.unlink()
+        strikes = Ledger(database).strike([path for path in paths if path])
+    if strikes:
+        # A broken back end fails here, with no file in hand, so no good capture is set aside.
+        for name, network in pipeline.bundle.manifest.networks.items():
+            pipeline.backend.run([name], np.zeros((1, network.min_px, network.min_px, 3), np.uint8))
+    return strikes

@@ -1,0 +1,93 @@
+"""Which stored messages the broker has still to acknowledge."""
+
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from agent.store.database import Database
+
+# Messages go in order of `due`: new results, then those asked for again, then refused ones,
+# whose `due` is the time of their next try.
+FRESH = 0
+AGAIN = 1
+LONGEST_WAIT_S = 120
+
+
+@dataclass(frozen=True)
+class Parcel:
+    position: int
+    topic: str
+    payload: bytes
+
+
+@dataclass(frozen=True)
+class Backlog:
+    messages: int
+    refused: int
+    cause: str  # of the latest refusal
+
+
+class Outbox:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def next(self, limit: int, in_flight: Collection[int] = ()) -> list[Parcel]:
+        rows = self._database.execute(
+            "SELECT position, topic, payload FROM outbox CROSS JOIN messages USING (position)"
+            f" WHERE due <= ? AND position NOT IN ({','.join('?' * len(in_flight))})"
+            " ORDER BY due, outbox.position LIMIT ?",
+            (time.time(), *in_flight, limit),
+        )
+        return [Parcel(*row) for row in rows]
+
+    def settle(self, delivered: Collection[int], refused: Mapping[int, str]) -> None:
+        """Refused messages stay, and wait twice as long each time."""
+        if not delivered and not refused:
+            return
+        # Undoing this only sends a message twice.
+        with self._database.transaction(durable=False):
+            self._database.execute_many(
+                "DELETE FROM outbox WHERE position = ?", [(position,) for position in delivered]
+            )
+            self._database.execute_many(
+                "UPDATE outbox SET due = ? + min(1 << min(refusals, 20), ?),"
+                " refusals = refusals + 1, cause = ? WHERE position = ?",
+                [(time.time(), LONGEST_WAIT_S, why, position) for position, why in refused.items()],
+            )
+
+    def forgive(self) -> None:
+        """Try refused messages at once, as after a change of broker or configuration."""
+        with self._database.transaction(durable=False):
+            self._database.execute(
+                "UPDATE outbox SET due = ?, refusals = 0, cause = '' WHERE due > ?", (AGAIN, AGAIN)
+            )
+
+    def requeue(
+        self, first: int = 0, last: int = 2**63 - 1, *, scope: str | None = None, since: float = 0
+    ) -> int:
+        """Queue stored messages by `seq` again, in an open transaction. Returns how many."""
+        return self._database.execute(
+            "INSERT INTO outbox (position, due) SELECT position, ? FROM messages"
+            " WHERE seq BETWEEN ? AND ? AND stored >= ? AND coalesce(scope = ?, TRUE)"
+            " ON CONFLICT (position) DO UPDATE SET due = min(due, excluded.due)",
+            (AGAIN, first, last, since, scope),
+        ).rowcount
+
+    def stations(self) -> set[str]:
+        """The topic prefixes of waiting messages: several, if the station has been renamed."""
+        rows = self._database.execute(
+            "SELECT DISTINCT topic FROM outbox CROSS JOIN messages USING (position)"
+            " WHERE kind != 'image'"
+        )
+        return {topic.rpartition("/")[0] for (topic,) in rows}
+
+    def is_empty(self) -> bool:
+        return self._database.value("SELECT 1 FROM outbox LIMIT 1") is None
+
+    def backlog(self) -> Backlog:
+        row = self._database.execute(
+            "SELECT (SELECT count(*) FROM outbox), (SELECT count(*) FROM outbox WHERE due > ?),"
+            " coalesce((SELECT cause FROM outbox ORDER BY due DESC LIMIT 1), '')",
+            (AGAIN,),
+        ).fetchall()[0]
+        return Backlog(*row)
