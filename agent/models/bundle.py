@@ -52,7 +52,7 @@ class Manifest(StrictModel):
     networks: dict[FileName, Network]
     members: dict[FileName, Member]
     credits: tuple[str, ...] = ()
-    sha256: dict[FileName, str] = {}
+    sha256: dict[FileName, str] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Other stains, microscopes and cameras, imitated on whole batches on the training device."""

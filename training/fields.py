@@ -1,0 +1,57 @@
+"""Whole frames as material for the finder and for the `artefact` class."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy.ndimage import percentile_filter
+
+from agent.vision.crop import cut_square, resize
+from training.sources import SOURCE_PX, SOURCE_UM, WHITE
+
+FIELD_UM_PER_PX = 0.18
+BACKGROUND_UM = 30
+COARSE_STEP = 12
+RANDOM_ARTEFACTS = 3
+
+
+@dataclass(frozen=True)
+class Field:
+    """A white-balanced frame. Each nucleated cell in it has a box."""
+
+    pixels: np.ndarray
+    um_per_px: float
+    boxes: np.ndarray  # rows of x0, y0, x1, y1
+
+    def without_cells(self) -> np.ndarray:
+        pixels = self.pixels.copy()
+        for x0, y0, x1, y1 in self.boxes:
+            pixels[y0:y1, x0:x1] = WHITE
+        return pixels
+
+    def artefacts(self, false_hits: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+        """Source crops with no white cell: at `false_hits` (rows of x, y) and at random."""
+        side = SOURCE_UM / self.um_per_px
+        extent = np.array(self.pixels.shape[1::-1])
+        margin = np.minimum(0.45 * side, extent / 2)
+        places = [*false_hits, *rng.uniform(margin, extent - margin, (RANDOM_ARTEFACTS, 2))]
+        pixels = self.without_cells()
+        return [
+            cut_square(pixels, x, y, side, SOURCE_PX)
+            for x, y in places
+            if not any(x0 <= x <= x1 and y0 <= y <= y1 for x0, y0, x1, y1 in self.boxes)
+        ]
+
+
+def make_field(pixels: np.ndarray, um_per_px: float, boxes: np.ndarray) -> Field:
+    """Shrunk to what training needs, and with its illumination made even."""
+    zoom = um_per_px / FIELD_UM_PER_PX
+    width, height = (round(side * zoom) for side in pixels.shape[1::-1])
+    pixels = resize(pixels, width, height)
+    coarse = cv2.blur(pixels, (7, 7))[::COARSE_STEP, ::COARSE_STEP]
+    reach = round(BACKGROUND_UM / FIELD_UM_PER_PX / COARSE_STEP)
+    # A percentile, not the maximum: some microscopes project a bright pointer.
+    background = percentile_filter(coarse, 90, size=(reach, reach, 1))
+    background = cv2.resize(cv2.blur(background, (reach // 2, reach // 2)), (width, height))
+    even = cv2.divide(pixels, background, scale=WHITE)
+    return Field(even, FIELD_UM_PER_PX, (boxes * zoom).round().astype(int).clip(0).reshape(-1, 4))

@@ -1,0 +1,1 @@
+"""Training the network that finds cells and measures the scale."""

@@ -1,0 +1,98 @@
+"""The finder's losses: centres as a heat map, their offsets and sizes, scale, and smear or not."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.utils.data import DataLoader
+
+from agent.parallel import core_count
+from agent.vision import finder as layout
+from training.augment.appearance import change_appearance
+from training.augment.draws import Draws
+from training.finder.network import Finder
+from training.finder.scenes import SIDE, Scenes
+from training.loop import optimise, parameter_groups, training_device
+from training.recipe import FinderRecipe
+
+COUNTED_SHARE = 0.3  # of a cell in view; with less, the network may answer either way
+IGNORED_SHARE = 0.08
+
+
+def render(layers: Tensor, is_smear: Tensor, strength: float) -> Tensor:
+    plain, stained, visible = (layers.permute(0, 3, 1, 2) / 255).split([3, 1, 1], dim=1)
+    images = change_appearance(plain, stained, layout.UM_PER_PX, strength)
+    keep_plain = (1 - is_smear.view(-1, 1, 1, 1)) * Draws(images).chance(0.6)
+    return torch.lerp(images, plain, keep_plain) * visible
+
+
+def finding_loss(maps: Tensor, cells: Tensor, finding: Tensor) -> Tensor:
+    """Focal loss on a Gaussian at each centre (Zhou et al., Objects as Points)."""
+    x, y, diameter, share = (value[:, :, None, None] for value in cells.unbind(2))
+    grid = torch.arange(SIDE // layout.STRIDE, device=maps.device) + 0.5
+    right, down = x / layout.STRIDE - grid, y / layout.STRIDE - grid[:, None]
+    sigma = (diameter / layout.STRIDE / 6).clamp(min=0.6)
+    counted = (share >= COUNTED_SHARE) * finding.view(-1, 1, 1, 1)
+    bumps = torch.exp(-(right**2 + down**2) / (2 * sigma**2))
+    is_centre = ((right.abs() <= 0.5) * (down.abs() <= 0.5) * counted).amax(1)
+    doubtful = ((bumps > 0.05) * (share > IGNORED_SHARE) * (share < COUNTED_SHARE)).any(1)
+    background = (1 - is_centre) * ~doubtful * finding.view(-1, 1, 1)
+    background = background * (1 - (bumps * counted).amax(1)) ** 4
+
+    logit = maps[:, layout.CENTRE]
+    score = logit.sigmoid()
+    heat = is_centre * (1 - score) ** 2 * functional.softplus(-logit)
+    heat = heat + background * score**2 * functional.softplus(logit)
+
+    size = (diameter.clamp(min=1) / layout.TYPICAL_DIAMETER_PX).log()
+    error = (maps[:, None, layout.OFFSET_X] - right).abs()
+    error = error + (maps[:, None, layout.OFFSET_Y] - down).abs()
+    error = error + 2 * (maps[:, None, layout.DIAMETER] - size).abs()
+    near = bumps * (bumps > 0.2) * counted
+    return heat.sum() / (is_centre.sum() + 1) + 0.5 * (error * near).sum() / (near.sum() + 1)
+
+
+def measuring_loss(maps: Tensor, um_per_px: Tensor, is_smear: Tensor) -> Tensor:
+    scale, precision, smear = (
+        maps[:, channel].flatten(1)
+        for channel in (layout.SCALE, layout.SCALE_PRECISION, layout.SMEAR)
+    )
+    truth = (um_per_px / layout.UM_PER_PX).log()
+    local = ((scale - truth[:, None]).abs() * precision.exp() - precision).mean(1)
+    weights = torch.softmax(2 * precision.detach(), dim=1)
+    pooled = ((scale * weights).sum(1) - truth).abs()
+    verdict = functional.binary_cross_entropy_with_logits((smear * weights).sum(1), is_smear)
+    # Where there is no smear the scale is unknowable, and the precision learns that.
+    return 0.1 * local.mean() + (pooled * is_smear).mean() + verdict
+
+
+def fit_finder(scenes: Scenes, recipe: FinderRecipe, work: Path) -> Finder:
+    device = training_device()
+    torch.manual_seed(0)
+    finder = Finder().to(device)
+    batches: Iterator[dict[str, Tensor]] | None = None
+
+    def losses(step: int) -> Iterator[Tensor]:
+        nonlocal batches
+        if batches is None:
+            seeds = range(step * recipe.batch, recipe.steps * recipe.batch)
+            workers = max(core_count() - 3, 0)
+            batches = iter(DataLoader(scenes, recipe.batch, sampler=seeds, num_workers=workers))  # type: ignore[arg-type]
+        batch = {name: values.to(device) for name, values in next(batches).items()}
+        um_per_px, finding, is_smear = batch["facts"].unbind(1)
+        maps = finder(render(batch["layers"], is_smear, recipe.augmentation))
+        yield finding_loss(maps, batch["cells"], finding) + measuring_loss(
+            maps, um_per_px, is_smear
+        )
+
+    optimise(
+        "finder",
+        finder,
+        parameter_groups(finder, recipe.rate, recipe.weight_decay),
+        steps=recipe.steps,
+        losses=losses,
+        checkpoint=work / "finder.pt",
+    )
+    return finder

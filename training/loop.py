@@ -1,0 +1,101 @@
+"""The one optimisation loop: schedule, progress, and checkpoints that survive a kill."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+from torch import Tensor, nn
+
+from agent.errors import UserError
+
+CHECKPOINT_SECONDS = 30
+WARM_UP_SHARE = 0.04
+REPORTS = 10
+
+console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+
+
+def training_device() -> torch.device:
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    torch.backends.cudnn.benchmark = True
+    torch.set_float32_matmul_precision("high")
+    return torch.device("cuda")
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda")
+
+
+def parameter_groups(module: nn.Module, rate: float, decay: float) -> list[dict[str, Any]]:
+    trained = [weight for weight in module.parameters() if weight.requires_grad]
+    return [
+        {"params": [w for w in trained if w.ndim > 1], "lr": rate, "weight_decay": decay},
+        {"params": [w for w in trained if w.ndim <= 1], "lr": rate, "weight_decay": 0},
+    ]
+
+
+def optimise(
+    title: str,
+    model: nn.Module,
+    groups: list[dict[str, Any]],
+    *,
+    steps: int,
+    losses: Callable[[int], Iterable[Tensor]],
+    checkpoint: Path,
+    validate: Callable[[], str] = str,
+) -> None:
+    """AdamW with warm-up and cosine decay. `losses(step)` gives that step's independent losses."""
+    on_gpu = next(model.parameters()).is_cuda
+    optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=on_gpu)
+    peak_rates = [group["lr"] for group in groups]
+    done = 0
+    if checkpoint.exists():
+        saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
+        model.load_state_dict(saved["model"])
+        optimiser.load_state_dict(saved["optimiser"])
+        done = saved["done"]
+        console.print(f"{title}: resuming after step {done} of {steps}")
+
+    def save() -> None:
+        partial = checkpoint.with_suffix(".partial")
+        state = {"model": model.state_dict(), "optimiser": optimiser.state_dict(), "done": done}
+        torch.save(state, partial)
+        partial.replace(checkpoint)
+
+    columns = *Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn()
+    last_saved = time.monotonic()
+    model.train()
+    with Progress(*columns, console=console) as progress:
+        task = progress.add_task(title, total=steps, completed=done)
+        while done < steps:
+            # Seeding each step makes a resumed run draw what an unbroken one would have.
+            torch.manual_seed(done)
+            warm_up = min(1, (done + 1) / (WARM_UP_SHARE * steps))
+            for group, peak in zip(optimiser.param_groups, peak_rates, strict=True):
+                group["lr"] = peak * warm_up * (1 + math.cos(math.pi * done / steps)) / 2
+            for loss in losses(done):
+                loss.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+            done += 1
+            progress.advance(task)
+
+            report_due = done == steps or done % math.ceil(steps / REPORTS) == 0
+            if report_due or time.monotonic() - last_saved > CHECKPOINT_SECONDS:
+                if not loss.isfinite():
+                    raise UserError(f"{title} diverged by step {done}: lower the recipe's rate")
+                save()
+                last_saved = time.monotonic()
+            if report_due:
+                model.eval()
+                console.print(
+                    f"{title}: step {done} of {steps}, loss {loss.item():.3f} {validate()}"
+                )
+                model.train()
+    model.eval()

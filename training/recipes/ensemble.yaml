@@ -1,0 +1,40 @@
+classes:
+  - neutrophil_band
+  - neutrophil_segmented
+  - lymphocyte
+  - reactive_lymphocyte
+  - monocyte
+  - eosinophil
+  - basophil
+  - metamyelocyte
+  - myelocyte
+  - promyelocyte
+  - blast
+  - erythroblast
+  - platelet
+  - smudge
+  - artefact
+epochs: 90
+class_weights: {blast: 1.8, neutrophil_band: 0.6, metamyelocyte: 0.6, myelocyte: 0.6, promyelocyte: 0.6, platelet: 0.5, artefact: 0.4, smudge: 0.7}
+label_noise: {hopkins: 0.2}
+members:
+  mobilenet:
+    architecture: mobilenetv3_large_100
+    weights: timm/mobilenetv3_large_100.ra_in1k
+    dropout: 0.3
+    rate: 1.5e-3
+  efficientnet:
+    architecture: efficientnet_b0
+    weights: timm/efficientnet_b0.ra_in1k
+    dropout: 0.3
+    rate: 1.5e-3
+  shufflenet:
+    architecture: shufflenet_v2_x1_0
+    dropout: 0.2
+    rate: 5.0e-3
+teacher:
+  architecture: vit_small_patch14_dinov2
+  weights: timm/vit_small_patch14_dinov2.lvd142m
+  options: {img_size: 168, drop_path_rate: 0.1}
+  rate: 5.0e-5
+  epochs: 20
