@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from agent.cli.options import BundleFolder, ConfigFile, StateFolder
+from agent.cli.options import AsJson, Broker, BundleFolder, ConfigFile, StateFolder
 
 app = typer.Typer()
 
@@ -39,3 +39,31 @@ def build(
         need_gpu=not compile_only,
     )
     build_with_progress(engines, prove=not compile_only)
+
+
+@app.command()
+def doctor(
+    folder: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[DIR]", envvar="WBC_CAPTURES", readable=False, help="The capture folder."
+        ),
+    ] = None,
+    broker: Broker = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+    state: StateFolder = None,
+    bundle: BundleFolder = None,
+) -> None:
+    """Check this machine, its model, folder and broker, and say how to mend what fails."""
+    import json
+    from dataclasses import asdict
+
+    from agent.config import load_config
+    from agent.doctor.examination import examine
+
+    failed = False
+    for found in examine(load_config(config, broker=broker, state=state, bundle=bundle), folder):
+        print(json.dumps(asdict(found)) if as_json else found, flush=True)
+        failed |= found.result == "failed"
+    raise typer.Exit(int(failed))

@@ -28,6 +28,11 @@ INSTALL_HINT = (
 class GpuError(UserError):
     """The GPU, its libraries or an engine cannot be used."""
 
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(f"{cause}: {remedy}" if remedy else cause)
+        self.cause = cause
+        self.remedy = remedy
+
 
 class TensorRT:
     """The module, and the logger through which alone it explains a failure."""
@@ -39,8 +44,8 @@ class TensorRT:
         self.release = tuple(int(part) for part in api.__version__.split(".")[:2])
         if not self.is_rtx and self.release < OLDEST_TENSORRT:
             raise GpuError(
-                f"TensorRT {api.__version__} is too old: 10.3 or later is needed. On a Jetson"
-                " install JetPack 6.1 or later; on a desktop, pip install --upgrade tensorrt"
+                f"TensorRT {api.__version__} is too old; 10.3 or later is needed",
+                "on a Jetson, install JetPack 6.1 or later; else pip install --upgrade tensorrt",
             )
         self._errors = errors = deque[str](maxlen=3)
 
@@ -86,9 +91,9 @@ def load_tensorrt(*, for_gpu: bool = True) -> TensorRT:
             return _wrap_once(importlib.import_module(module))
         except (ImportError, OSError) as error:
             if not (isinstance(error, ModuleNotFoundError) and error.name == module):
-                raise GpuError(f"{module} does not load ({error}); install it again") from error
+                raise GpuError(f"{module} does not load ({error})", "install it again") from error
     hint = INSTALL_HINT if for_gpu else "to compile without a GPU, pip install tensorrt-rtx"
-    raise GpuError(f"TensorRT is not installed: {hint}")
+    raise GpuError("TensorRT is not installed", hint)
 
 
 @dataclass(frozen=True)
@@ -121,16 +126,16 @@ def find_gpu() -> Gpu:
     try:
         cuda = importlib.import_module("pycuda.driver")
     except ModuleNotFoundError as error:
-        raise GpuError(f"no usable GPU: PyCUDA is not installed: {INSTALL_HINT}") from error
+        raise GpuError("no usable GPU (PyCUDA is not installed)", INSTALL_HINT) from error
     except ImportError as error:
-        raise GpuError(f"no usable GPU: PyCUDA does not load ({error}): {driver_hint}") from error
+        raise GpuError(f"no usable GPU (PyCUDA does not load: {error})", driver_hint) from error
     try:
         cuda.init()
         device = cuda.Device(0)
         major, minor = device.compute_capability()
         facts = [device.name(), f"sm_{major}{minor}", f"CUDA {cuda.get_driver_version()}"]
     except cuda.Error as error:
-        raise GpuError(f"no usable GPU: {error}: {driver_hint}") from error
+        raise GpuError(f"no usable GPU ({error})", driver_hint) from error
     return Gpu(cuda, device, ", ".join(facts + driver_releases()))
 
 

@@ -34,7 +34,7 @@ def demand_context():
 class Owned:
     """Made, used and released on one thread, under its context, after whatever needs it."""
 
-    outlives = ()
+    _outlives = ()
     _thread = None
 
     def __init__(self):
@@ -53,7 +53,7 @@ class Owned:
         finally:
             self._thread = None
             alive[type(self).__name__] -= 1
-        for kind in self.outlives:
+        for kind in self._outlives:
             demand(not alive[kind], f"{type(self).__name__} released before {kind}")
 
     def __del__(self):

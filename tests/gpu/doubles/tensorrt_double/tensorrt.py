@@ -19,7 +19,7 @@ __version__ = _os.environ.get("GPU_DOUBLE_TENSORRT", "10.3.0")
 _eleven = int(__version__.split(".")[0]) >= 11
 _demand = _rules.demand
 
-BuilderFlag = _enum.Enum("BuilderFlag", {"TF32": 6} if _eleven else {"FP16": 0, "TF32": 7})
+BuilderFlag = _enum.Enum("BuilderFlag", {} if _eleven else {"FP16": 0})
 DataType = _enum.Enum("DataType", {"FLOAT": 0, "HALF": 1, "UINT8": 5})
 MemoryPoolType = _enum.Enum("MemoryPoolType", {"WORKSPACE": 0})
 NetworkDefinitionCreationFlag = _enum.IntEnum(
@@ -179,7 +179,7 @@ def _target():
 
 
 class Runtime(_rules.Owned):
-    outlives = ("ICudaEngine",)
+    _outlives = ("ICudaEngine",)
 
     def __init__(self, logger):
         if _refused(logger, "Runtime"):
@@ -199,7 +199,7 @@ class Runtime(_rules.Owned):
 
 
 class ICudaEngine(_rules.Owned):
-    outlives = ("IExecutionContext",)
+    _outlives = ("IExecutionContext",)
     num_io_tensors = 2
 
     def __init__(self, logger, header, graph):

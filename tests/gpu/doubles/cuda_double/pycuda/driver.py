@@ -76,7 +76,7 @@ class Context:
 
 
 class Stream(Owned):
-    outlives = ("IExecutionContext", "DeviceAllocation")
+    _outlives = ("IExecutionContext", "DeviceAllocation")
 
     def __init__(self, flags=0):
         _call("Stream")
@@ -120,7 +120,7 @@ class Event(Owned):
 
 
 class DeviceAllocation(Owned):
-    outlives = ("IExecutionContext", "ICudaEngine", "Runtime")
+    _outlives = ("IExecutionContext", "ICudaEngine", "Runtime")
 
     def __init__(self, size):
         super().__init__()

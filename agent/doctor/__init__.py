@@ -1,0 +1,1 @@
+"""Checks of a station, each with a remedy. They change nothing."""

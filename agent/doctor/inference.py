@@ -1,0 +1,106 @@
+"""The bundle, the GPU with its engines, and the calibration."""
+
+from collections.abc import Iterator
+from contextlib import closing, suppress
+
+from agent.config import Config
+from agent.daemon.status import read_status
+from agent.doctor.diagnosis import Diagnosis
+from agent.errors import UserError
+from agent.models.bundle import Bundle
+from agent.models.cpu import CpuBackend
+from agent.models.gpu.backend import TensorRTBackend
+from agent.models.gpu.engines import EngineSet, engine_folder
+from agent.models.gpu.libraries import GpuError, find_gpu, load_tensorrt
+from agent.models.gpu.proof import draw_probes
+from agent.models.selection import wants_gpu
+from agent.site.standing import mismatch
+from agent.site.store import CalibrationStore
+
+OR_THE_CPU = "to do without the GPU, set inference.backend: cpu"
+RECALIBRATE = "run `agent calibrate LABELS`, or go back to one in `agent calibrate --list`"
+
+
+def check_inference(config: Config) -> Iterator[Diagnosis]:
+    gpu = tensorrt = None
+    if wants_gpu(config.inference):
+        try:
+            tensorrt = load_tensorrt()
+            yield Diagnosis("tensorrt", "ok", str(tensorrt))
+        except GpuError as error:
+            yield _gpu_failure("tensorrt", error)
+        try:
+            gpu = find_gpu()
+            yield Diagnosis("driver", "ok", gpu.description)
+        except GpuError as error:
+            yield _gpu_failure("driver", error)
+    else:
+        why = "no NVIDIA driver or PyCUDA here"
+        if config.inference.backend == "cpu":
+            why = "inference.backend is cpu"
+        yield Diagnosis("tensorrt", "skipped", "the networks run on the CPU")
+        yield Diagnosis("driver", "skipped", why)
+
+    try:
+        bundle = _open_and_try(config)
+    except UserError as error:
+        yield Diagnosis.of_error("bundle", error, "check --bundle, or copy or install it again")
+        for check in ("engines", "calibration"):
+            yield Diagnosis(check, "skipped", "needs the bundle")
+        return
+    yield Diagnosis("bundle", "ok", f"{bundle.id}: its files match their hashes and run")
+
+    if gpu and tensorrt:
+        folder = engine_folder(config.state)
+        yield _check_engines(EngineSet(bundle, config.inference, folder, tensorrt, gpu))
+    else:
+        yield Diagnosis("engines", "skipped", "needs TensorRT and a GPU")
+    precision = (TensorRTBackend if gpu and tensorrt else CpuBackend).precision
+    yield _check_calibration(config, bundle, precision)
+
+
+def _gpu_failure(check: str, error: GpuError) -> Diagnosis:
+    return Diagnosis(check, "failed", error.cause, f"{error.remedy}; {OR_THE_CPU}")
+
+
+def _open_and_try(config: Config) -> Bundle:
+    bundle = Bundle.open(config.bundle)
+    for name in bundle.manifest.sha256:
+        bundle.read(name)
+    with closing(CpuBackend(bundle)) as backend:
+        for name, network in bundle.manifest.networks.items():
+            backend.run([name], draw_probes((1, network.min_px, network.min_px, 3)))
+    return bundle
+
+
+def _check_engines(engines: EngineSet) -> Diagnosis:
+    try:
+        with closing(TensorRTBackend(engines)) as backend:
+            worst = max(backend.errors.values())
+    except GpuError as error:
+        return Diagnosis.of_error("engines", error, "run `agent build`, or restart the agent")
+    return Diagnosis(
+        "engines", "ok", f"{len(engines.networks)} current, within {worst:.2%} of FP32"
+    )
+
+
+def _check_calibration(config: Config, bundle: Bundle, precision: str) -> Diagnosis:
+    store = CalibrationStore(config.state)
+    try:
+        if (name := store.current_id()) is None:
+            detail = "none, so every cell goes to review"
+            return Diagnosis("calibration", "warning", detail, "run `agent calibrate LABELS`")
+        calibration = store.load(name)
+    except UserError as error:
+        return Diagnosis.of_error("calibration", error, RECALIBRATE)
+    if problem := mismatch(calibration, config, bundle.id, precision):
+        return Diagnosis("calibration", "failed", problem, RECALIBRATE)
+    with suppress(UserError):  # only a running agent sees drift
+        live = read_status(config.state)
+        if live["running"] and (problem := live.get("calibration_problem")):
+            remedy = (
+                "check the objective, lamp and stain; if the change is meant, recalibrate"
+            )
+            return Diagnosis("calibration", "failed", problem, remedy)
+    summary = calibration.summary
+    return Diagnosis("calibration", "ok", f"{name}: {summary.cells} cells, α = {summary.alpha}")

@@ -1,0 +1,116 @@
+#!/bin/bash
+# Installs or upgrades wbc-agent as a service. Configuration, password and results are kept.
+#
+# Usage: sudo systemd/install.sh [--cpu] [--dashboard] [FOLDER]
+#   FOLDER       the capture folder (default: the one given last time, or /srv/captures)
+#   --cpu        install neither TensorRT nor PyCUDA, even if there is a GPU
+#   --dashboard  install the dashboard's service in place of the agent's
+set -euo pipefail
+umask 022
+
+here=$(dirname "$(realpath "$0")")
+venv=/opt/wbc-agent
+etc=/etc/wbc-agent
+units=/etc/systemd/system
+export PATH=$PATH:/usr/local/cuda/bin
+
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+read_arguments() {
+    service=wbc-agent platform=cpu folder=
+    [[ -e /proc/driver/nvidia/version ]] && platform=desktop
+    [[ -e /etc/nv_tegra_release ]] && platform=jetson
+    for argument; do
+        case $argument in
+            --cpu) platform=cpu ;;
+            --dashboard) service=wbc-dashboard platform=cpu ;;
+            -h | --help) sed -n '2,7s/^# \?//p' "$0" && exit ;;
+            -*) fail "unknown option $argument" ;;
+            *[[:cntrl:]\\\"]*) fail "the folder's name has a quote, backslash or control character" ;;
+            *)
+                [[ -z $folder ]] || fail "give one folder; put a name with spaces in quotes"
+                folder=$(realpath --canonicalize-missing -- "$argument")
+                ;;
+        esac
+    done
+    [[ -z $folder && -f $etc/captures ]] && folder=$(<$etc/captures)
+    folder=${folder:-/srv/captures}
+    [[ $folder/ != /tmp/* && $folder/ != /var/tmp/* ]] || fail "the service cannot see $folder"
+    ((EUID == 0)) || fail "run this with sudo"
+}
+
+install_prerequisites() {
+    local missing=()
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
+        fail "Python 3.10 or later is needed; on a Jetson, install JetPack 6.1 or later"
+    python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+    if [[ $platform != cpu ]]; then
+        # PyCUDA is published as source only.
+        hash g++ python3-config 2>/dev/null || missing+=(g++ python3-dev)
+    fi
+    if [[ $platform == jetson ]]; then
+        { hash nvcc && python3 -c 'import tensorrt'; } 2>/dev/null || missing+=(nvidia-jetpack)
+    elif [[ $platform == desktop ]]; then
+        hash nvcc 2>/dev/null || fail "PyCUDA needs the CUDA toolkit: install it, or pass --cpu"
+    fi
+    if ((${#missing[@]})); then
+        apt-get update
+        apt-get install --yes "${missing[@]}"
+    fi
+}
+
+install_package() {
+    local options=() extra='[gpu]'
+    [[ $platform == jetson ]] && options=(--system-site-packages)
+    [[ $platform == cpu ]] && extra=
+    python3 -m venv "${options[@]}" $venv
+    $venv/bin/python -m pip install --upgrade "$(dirname "$here")$extra"
+}
+
+install_user_and_settings() {
+    id wbc-agent &>/dev/null || useradd --system --user-group --no-create-home \
+        --home-dir /var/lib/wbc-agent --shell /usr/sbin/nologin wbc-agent
+    for group in video render; do
+        if getent group $group >/dev/null; then usermod --append --groups $group wbc-agent; fi
+    done
+    install -d -o wbc-agent -g wbc-agent -m 750 /var/lib/wbc-agent
+    install -d -g wbc-agent -m 750 $etc
+    [[ -e $etc/agent.yaml ]] || install -g wbc-agent -m 640 "$here/agent.yaml" $etc
+    [[ -e $etc/mqtt-password ]] || install -m 600 /dev/null $etc/mqtt-password
+    printf '%s\n' "$folder" >$etc/captures
+    install -D "$here/wbc-agent" /usr/local/bin/wbc-agent
+}
+
+install_units() {
+    install -m 644 "$here"/*.service $units
+    if [[ $service == wbc-agent ]]; then
+        # Any other folder that is missing is a typing error, or a share that is not mounted yet.
+        [[ $folder != /srv/captures ]] || mkdir -p "$folder"
+        mkdir -p $units/wbc-agent.service.d
+        printf '[Unit]\nRequiresMountsFor="%s"\n\n[Service]\nEnvironment="WBC_CAPTURES=%s"\n' \
+            "${folder//%/%%}" "${folder//%/%%}" >$units/wbc-agent.service.d/captures.conf
+    fi
+    systemctl enable $service.service
+    # An image that is being prepared has no running systemd.
+    if [[ -d /run/systemd/system ]]; then
+        systemctl daemon-reload
+        systemctl try-restart --no-block wbc-agent.service wbc-dashboard.service
+        systemctl start --no-block $service.service
+    fi
+}
+
+read_arguments "$@"
+install_prerequisites
+install_package
+install_user_and_settings
+install_units
+cat <<END
+
+Installed $service ($platform).
+  Configure:  sudoedit $etc/agent.yaml, then sudo systemctl restart $service
+  Check:      sudo wbc-agent doctor
+  Follow:     journalctl --follow --unit $service
+END
