@@ -19,7 +19,7 @@ def failures(fit: Fit, classes: Sequence[str], method: Method) -> list[str]:
     counts = np.bincount(truth, minlength=len(classes))
     if not fit.model.ranks.any():
         needed = cells_needed(method.alpha)
-        short = [f"{classes[c]} needs {needed - counts[c]} more" for c in np.flatnonzero(counts)]
+        short = [f"{c} needs {needed - n} more" for c, n in zip(classes, counts, strict=True) if n]
         return [
             f"no class has the {needed} held-out cells that {1 - method.alpha:.4g} coverage takes",
             *short,

@@ -111,7 +111,8 @@ def _gather(
 ) -> tuple[LabelledCells, float, list[str]]:
     """The cells that are at the site's scale, that scale, and notes on what was left out."""
     notes = []
-    if untyped := sum(cell.label in UNTYPED for cell in (*records, *crops)):
+    labels = [record.label for record in records] + [crop.label for crop in crops]
+    if untyped := sum(label in UNTYPED for label in labels):
         notes.append(f"Left out {untyped} cells whose label names no type.")
     records = [record for record in records if record.label and record.label not in UNTYPED]
     crops = [crop for crop in crops if crop.label not in UNTYPED]
@@ -150,8 +151,8 @@ def _teachable(
     grown = replace(
         shipped, classes=(*shipped.classes, *new), model=with_new_classes(shipped.model, len(new))
     )
-    usable = cells.truth(grown.classes).any(1)
-    return grown, cells if usable.all() else cells[usable]
+    usable = np.flatnonzero(cells.truth(grown.classes).any(1))
+    return grown, cells if len(usable) == len(cells) else cells[usable]
 
 
 def _some(names: list[str]) -> str:

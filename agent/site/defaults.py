@@ -67,7 +67,7 @@ def read_rehearsal(bundle: Bundle) -> LabelledCells | None:
 
 def _temperature(classifier: Classifier, val: LabelledCells) -> float:
     sample = val.sample(classifier)
-    sample = sample[sample.truth.any(1)]
+    sample = sample[np.flatnonzero(sample.truth.any(1))]
     logits = classifier.model.heads.logits(sample.features, classifier.masks)
     return fit_temperature(logits, sample.truth @ classifier.model.merge.T > 0)
 

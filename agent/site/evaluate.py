@@ -39,7 +39,7 @@ def evaluate(
     }
     collected = collect(pipeline, records, scales, progress)
     cells, calibration = collected.cells, standing.calibration
-    figures = describe_setup(pipeline, calibration and calibration.summary)
+    figures = describe_setup(pipeline, calibration.summary if calibration else None)
     figures |= {"cells": 0, "missed": len(collected.missed), "notes": []}
     if len(set(scales.values())) == 1:
         figures["um_per_px"] = next(iter(scales.values()))

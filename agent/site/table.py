@@ -32,6 +32,8 @@ def read_table(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
         columns = _locate_columns(header)
         _check_columns(f"{file}, row {header_row}", columns)
         for number, cells in islice(_rows(text, delimiter), header_row, None):
+            if any("\n" in cell for places in columns.values() for cell in cells[places[0] :][:1]):
+                raise UserError(f"{file}, row {number}: a value runs over lines; close its quote")
             if any(cells[len(header) :]):
                 raise UserError(
                     f"{file}, row {number}: more values than the header has columns; "

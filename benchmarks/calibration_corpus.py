@@ -1,0 +1,59 @@
+"""The corpus's cells as features, kept on disk so that repeated splits run no trunk."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from agent.models.classifier import DEFAULTS
+from agent.pipeline import Pipeline
+from agent.site.cells import LabelledCells, Origin
+from agent.site.collect import collect, measure_scale
+from agent.site.defaults import REHEARSAL
+from agent.site.labels import read_labels
+
+
+class Corpus:
+    def __init__(self, pipeline: Pipeline, tables: Path, folder: Path) -> None:
+        self._pipeline, self._tables = pipeline, tables
+        # A bundle's temperature and thresholds have no effect on features.
+        hashes = pipeline.bundle.manifest.sha256
+        key = sorted(hashes[name] for name in hashes.keys() - {DEFAULTS, REHEARSAL})
+        self._folder = folder / hashlib.sha256("".join(key).encode()).hexdigest()[:12]
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self.cells = cache(self._cells)
+
+    def _cells(self, site: str, *splits: str) -> LabelledCells:
+        return LabelledCells.join([self._split(site, split) for split in splits])
+
+    def _split(self, site: str, split: str) -> LabelledCells:
+        file = self._folder / f"{site}-{split}.npz"
+        if not file.exists():
+            table = self._tables / ("fields.csv" if site == "rvpbs" else "cells.csv")
+            records = read_labels(table, site=site, split=split)
+            scales = {site: measure_scale(self._pipeline, records)}
+            _save(file, collect(self._pipeline, records, scales, cut_missed=True).cells)
+        with np.load(file) as archive:
+            stored = dict(archive)
+        looks = zip(stored["scales"], stored["faults"], stored["appearances"], strict=True)
+        return LabelledCells(
+            {member: stored[f"member.{member}"] for member in self._pipeline.shipped.members},
+            stored["labels"].tolist(),
+            [patient or None for patient in stored["patients"].tolist()],
+            [Origin("", "", site, um, tuple(faults.split()), a, b"") for um, faults, a in looks],
+        )
+
+
+def _save(file: Path, cells: LabelledCells) -> None:
+    partial = file.with_suffix(".partial.npz")
+    np.savez(
+        partial,
+        labels=cells.labels,
+        patients=[patient or "" for patient in cells.patients],
+        scales=[origin.um_per_px for origin in cells.origins],
+        faults=[" ".join(origin.faults) for origin in cells.origins],
+        appearances=[origin.appearance for origin in cells.origins],
+        **{f"member.{member}": features for member, features in cells.features.items()},
+    )
+    partial.replace(file)
