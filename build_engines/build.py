@@ -59,7 +59,6 @@ def ensure_engine(
                 return Outcome(path, None, measure(path.read_bytes()))
             except GpuError as error:
                 log.info("%s", error)
-                file.discard()
         failures = []
         for route in routes(engines.tensorrt):
             try:

@@ -98,9 +98,7 @@ def _check_calibration(config: Config, bundle: Bundle, precision: str) -> Diagno
     with suppress(UserError):  # only a running agent sees drift
         live = read_status(config.state)
         if live["running"] and (problem := live.get("calibration_problem")):
-            remedy = (
-                "check the objective, lamp and stain; if the change is meant, recalibrate"
-            )
+            remedy = "check the objective, lamp and stain; if the change is meant, recalibrate"
             return Diagnosis("calibration", "failed", problem, remedy)
     summary = calibration.summary
     return Diagnosis("calibration", "ok", f"{name}: {summary.cells} cells, α = {summary.alpha}")

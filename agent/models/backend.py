@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from agent.errors import UnreadableImage
+from agent.errors import UnreadableImage, UserError
 
 
-class BackendFault(Exception):
+class BackendFault(UserError):
     """The hardware failed, through no fault of the image. Only a new process can go on."""
 
 

@@ -1,0 +1,3 @@
+from tests.support.broker import mosquitto
+
+__all__ = ["mosquitto"]

@@ -1,0 +1,60 @@
+"""The real commands, in their own processes, on the doubled GPU."""
+
+import csv
+import json
+import shutil
+
+import pytest
+
+from agent.daemon.strikes import MAX_STRIKES
+
+PROOF_SYNCHRONISATIONS = 12  # three cases for each of four engines
+
+
+@pytest.fixture
+def station(rules, sample, agent, tmp_path):
+    (tmp_path / "captures/case").mkdir(parents=True)
+    with (sample / "cells.csv").open() as table:
+        path = next(row["path"] for row in csv.DictReader(table) if row["label"] == "lymphocyte")
+    shutil.copy(sample / path, tmp_path / "captures/case")
+    config = tmp_path / "agent.yaml"
+    config.write_text(
+        "state: state\num_per_px: 0.1\nmqtt: {embedded_port: 0}\n"
+        "inference: {backend: tensorrt, max_batch: 2}\n"
+    )
+    return lambda *arguments, **options: agent(*arguments, "--config", config, **options)
+
+
+def test_cuda_faults_end_the_daemon_and_lose_no_capture(station, fault, tmp_path):
+    def captures():
+        return json.loads(station("status", "--json").stdout)["captures"]
+
+    station("build")
+    fault(f"synchronize:{PROOF_SYNCHRONISATIONS}")
+    for _ in range(MAX_STRIKES + 1):
+        done = station("run", tmp_path / "captures", "--once", check=False)
+        assert done.returncode == 1, done.stderr
+        assert "illegal memory access" in done.stderr and "Traceback" not in done.stderr
+    assert captures() == {}
+    fault("")
+    station("run", tmp_path / "captures", "--once")
+    assert captures() == {"done": 1}
+    assert json.loads(station("status", "--json").stdout)["backend"] == "tensorrt"
+
+
+def test_cell_messages_name_the_back_end_and_a_build_stays_out_of_them(station, tmp_path):
+    done = station("classify", tmp_path / "captures", "--cropped", "--json")
+    (cell,) = map(json.loads, done.stdout.splitlines())
+    assert cell["backend"] == "tensorrt"
+    assert "finder: built" in done.stderr
+
+
+def test_status_says_why_the_cpu_took_over(station, agent, fault, tmp_path):
+    fault("init")
+    refused = station("run", tmp_path / "captures", "--once", check=False)
+    assert refused.returncode == 1 and "init failed" in refused.stderr
+    config = tmp_path / "agent.yaml"
+    config.write_text(config.read_text().replace("tensorrt", "auto"))
+    assert "init failed" in station("run", tmp_path / "captures", "--once").stderr
+    status = json.loads(station("status", "--json").stdout)
+    assert status["backend"] == "onnxruntime" and "init failed" in json.dumps(status)
