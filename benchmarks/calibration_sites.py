@@ -24,7 +24,6 @@ from agent.site.figures import in_review, review_reasons
 from calibration.conformal import conformal_threshold
 from calibration.fit import Method
 from calibration.metrics import ALPHAS
-from calibration.novelty import MIN_CELLS
 
 NORMAL = ("neutrophil", "lymphocyte", "monocyte", "eosinophil", "basophil")
 Rows = dict[str, dict[str, float]]  # a table: row name, column name, value
@@ -93,7 +92,7 @@ class Trial:
 
     def drifting(self, cells: LabelledCells, random: Random) -> float:
         """The share of a stream of cells, a patient at a time, during which drift is reported."""
-        known = self.fitted.model.held_out.counts >= MIN_CELLS
+        known = self.fitted.model.labelled
         looks = np.array([origin.appearance for origin in self.labelled.origins])
         held_out = self.fit.prediction
         watch = DriftWatch(fit_limits(looks, held_out.novelty[known[held_out.labels]]))

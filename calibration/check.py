@@ -23,6 +23,11 @@ def failures(fit: Fit, classes: Sequence[str], method: Method) -> list[str]:
         return [
             f"no class has the {needed} held-out cells that {1 - method.alpha:.4g} coverage takes",
             *short,
+            *(
+                f"{name} needs cells of another patient"
+                for name, labelled, n in zip(classes, fit.model.labelled, counts, strict=True)
+                if labelled and not n
+            ),
         ]
     if (counts >= MIN_CELLS).sum() < 2:
         return [f"telling classes apart takes at least {MIN_CELLS} held-out cells each of two"]

@@ -119,13 +119,13 @@ def fit_site(
         heads=Heads.join([shipped.heads, *heads]),
         prototypes=shipped.prototypes.refitted(site.features, labels, folds),
         alpha=method.alpha,
+        labelled=_examples(labels, len(critical)) >= MIN_CELLS,
     )
 
     scored, predictions = [], []
     for fold, head in enumerate(heads):
-        # A head that was taught nothing of a new class cannot say what its cells look like.
-        known = ~adapter.new | site.truth[folds != fold].any(0)
-        scored.append(np.flatnonzero((folds == fold) & (labels >= 0) & known[labels]))
+        fair = _fair(labels, folds != fold, len(critical)) | (not method.adapt)
+        scored.append(np.flatnonzero((folds == fold) & (labels >= 0) & fair))
         alone = replace(model, heads=Heads.join([shipped.heads, head]))
         predictions.append(alone.predict(take(site.features, scored[-1]), masks))
     cells, prediction = np.concatenate(scored), Prediction.join(predictions)
@@ -140,6 +140,20 @@ def fit_site(
         caution=_caution(prediction.shipped, labels[cells], critical),
     )
     return Fit(model, list(adapted), cells, prediction)
+
+
+def _examples(labels: np.ndarray, classes: int) -> np.ndarray:
+    return np.bincount(labels[labels >= 0], minlength=classes)
+
+
+def _fair(labels: np.ndarray, taught: np.ndarray, classes: int) -> np.ndarray:
+    """Which cells a head that saw the `taught` ones can stand in for the calibration on.
+
+    Where one patient has nearly all cells of a class, the head without that patient has not learnt
+    the class, though the others have. Its scores would put the class in every set.
+    """
+    enough = np.minimum(MIN_CELLS, _examples(labels, classes) // 4)
+    return (_examples(labels[taught], classes) >= enough)[labels] | (labels < 0)
 
 
 def _caution(shipped: np.ndarray, labels: np.ndarray, critical: np.ndarray) -> np.ndarray:
@@ -169,7 +183,7 @@ class _Adapter:
         self._site = site[self._used]
         self._truth = self._site.truth @ shipped.merge.T > 0
         absent = shipped.heads.biases[0][0] < ABSENT / 2
-        self.new = absent @ shipped.merge > 0
+        self._new = absent @ shipped.merge > 0
         # In an adapted head, a new class starts level with the average output.
         self._start = shipped.heads @ np.where(
             absent, ~absent[:, None] / (~absent).sum(), np.eye(len(absent))
@@ -189,13 +203,15 @@ class _Adapter:
         cells = np.flatnonzero(~hidden)
         if len(cells) < 2:
             return self._shipped.heads, False
-        plain, truth = self._logits[cells], self._truth[cells]
-        sharpness = fit_scales(plain, truth, np.ones(1))
+        sharpness = fit_scales(self._logits[cells], self._truth[cells], np.ones(1))
         if self._refit:
-            both = np.concatenate([plain, self._unseen_corrections(hidden)], axis=3)
+            corrections, fair = self._unseen_corrections(hidden)
+            cells = np.flatnonzero(fair) if fair.any() else cells
+            plain, truth = self._logits[cells], self._truth[cells]
+            both = np.concatenate([plain, corrections[cells]], axis=3)
             scales = fit_scales(both, truth, USUAL_SCALES)
             gain = cell_losses(plain, sharpness, truth) - cell_losses(both, scales, truth)
-            if self.new.any() or gain.mean() > gain.std() / np.sqrt(len(gain)):
+            if self._new.any() or gain.mean() > gain.std() / np.sqrt(len(gain)):
                 return self._start * scales[0] + self._correction(hidden) * scales[1], True
         return self._shipped.heads * sharpness[0], False
 
@@ -203,15 +219,19 @@ class _Adapter:
         assert self._refit
         return self._refit.without(np.flatnonzero(hidden)) @ self._shipped.merge.T
 
-    def _unseen_corrections(self, hidden: np.ndarray) -> np.ndarray:
-        """Logits of the cells that are not hidden, each from a refit that has not seen it."""
-        inner = np.full(len(hidden), -1)
-        inner[~hidden] = assign_folds(
-            self._site.labels[~hidden], self._site.patients[~hidden], FOLDS - 1
-        )
-        logits = np.empty_like(self._logits)
-        for fold in range(inner.max() + 1):
-            features = take(self._site.features, inner == fold)
-            correction = self._correction(hidden | (inner == fold))
-            logits[inner == fold] = correction.logits(features, self._masks)
-        return logits[~hidden]
+    def _unseen_corrections(self, hidden: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Logits of the cells that are not hidden, each from a refit that has not seen it either.
+
+        Also which of those cells that is a fair test on.
+        """
+        cells = np.flatnonzero(~hidden)
+        labels = self._site.labels[cells]
+        folds = assign_folds(labels, self._site.patients[cells], FOLDS - 1)
+        logits, fair = np.empty_like(self._logits), np.zeros_like(hidden)
+        for fold in range(folds.max() + 1):
+            own, unseen = cells[folds == fold], hidden.copy()
+            unseen[own] = True
+            features = take(self._site.features, own)
+            logits[own] = self._correction(unseen).logits(features, self._masks)
+            fair[own] = _fair(labels, folds != fold, len(self._new))[folds == fold]
+        return logits, fair

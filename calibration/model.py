@@ -48,6 +48,7 @@ class Model:
     caution: np.ndarray
     prototypes: Prototypes
     alpha: float
+    labelled: np.ndarray  # for each class, whether the site labelled enough of it to check it
 
     def predict(self, features: Features, masks: Sequence[np.ndarray]) -> Prediction:
         if len(features[0]) > BATCH:
@@ -96,6 +97,7 @@ class Model:
             "centres": self.prototypes.centres,
             "reach": self.prototypes.reach,
             "alpha": np.array(self.alpha),
+            "labelled": self.labelled,
         }
 
     @classmethod
@@ -108,6 +110,7 @@ class Model:
             arrays["caution"],
             Prototypes(arrays["centres"], arrays["reach"]),
             float(arrays["alpha"]),
+            arrays["labelled"],
         )
 
     @classmethod
@@ -121,4 +124,5 @@ class Model:
             np.full((classes, classes), PLAUSIBLE),
             Prototypes.unknown(classes, sum(map(len, head.weights))),
             alpha,
+            np.zeros(classes, bool),
         )

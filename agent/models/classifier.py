@@ -12,7 +12,6 @@ from agent.models.heads import dropout_masks, read_layers
 from agent.models.verdict import Verdict
 from calibration.heads import Heads
 from calibration.model import Model, Prediction
-from calibration.novelty import MIN_CELLS
 from calibration.uncertainty import uncertainty
 
 DEFAULTS = "defaults.npz"  # the shipped temperature, thresholds and class centres
@@ -71,7 +70,7 @@ class Classifier:
     def doubts(self, prediction: Prediction, sets: np.ndarray) -> dict[str, np.ndarray]:
         """For each of the classifier's own reasons for review, the cells that it applies to."""
         sizes = sets.sum(1)
-        unlabelled = self.model.held_out.counts[prediction.labels] < MIN_CELLS
+        unlabelled = ~self.model.labelled[prediction.labels]
         return {
             "uncalibrated_class": unlabelled & (self.calibration_id is not None),
             "empty_set": sizes == 0,

@@ -58,7 +58,7 @@ def calibrate(
     created = datetime.now(timezone.utc)
     covered = np.array(fitted.classes)[(fit.model.ranks > 0) & method.per_class]
     looks = np.array([origin.appearance for origin in cells.origins])
-    known = fit.model.held_out.counts[fit.prediction.labels] >= MIN_CELLS
+    known = fit.model.labelled[fit.prediction.labels]
     summary = Summary(
         id=f"{created:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}",
         created=created,
@@ -73,7 +73,7 @@ def calibrate(
         drift_limits=fit_limits(looks, fit.prediction.novelty[known]),
     )
     held_out = cells[fit.cells]
-    figures = describe_setup(pipeline, summary) | calibration_figures(fitted, fit, held_out, method)
+    figures = describe_setup(pipeline, summary) | calibration_figures(fitted, fit, cells, method)
     figures["notes"] = notes + figures["notes"]
     suspects = gallery(
         held_out, fit.prediction.probabilities, fit.model.held_out.label, fitted.classes

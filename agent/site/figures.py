@@ -76,30 +76,35 @@ def cell_figures(
 
 
 def calibration_figures(
-    fitted: Classifier, fit: Fit, held_out: LabelledCells, method: Method
+    fitted: Classifier, fit: Fit, cells: LabelledCells, method: Method
 ) -> Figures:
-    scores, alpha = fit.model.held_out, method.alpha
+    scores, alpha, held_out = fit.model.held_out, method.alpha, cells[fit.cells]
     reasons = review_reasons(fitted, fit.prediction, fit.sets(alpha), held_out)
-    named = np.array([patient is not None for patient in held_out.patients])
+    named = np.array([patient is not None for patient in cells.patients])
+    sample = cells.sample(fitted)
     bounds = scores.lower_bounds(alpha)
-    support = {}
+    support, notes = {}, []
     for index, name in enumerate(fitted.classes):
-        own = scores.label == index
+        own, labelled = scores.label == index, sample.labels == index
+        if method.cross and labelled.sum() > 2 * own.sum():
+            notes.append(
+                f"Nearly all cells of {name} are of one patient. The heads learn from them, but "
+                "they cannot also be held out: label another patient's."
+            )
         claimed = method.per_class and fit.model.ranks[index] > 0
         support[name] = {
             "cells": int(own.sum()),
-            "patients": len(np.unique(scores.patient[own & named])) or None,
+            "patients": len(np.unique(sample.patients[labelled & named])) or None,
             "effective_cells": float(scores.effective_counts[index]) if claimed else None,
             "lower_bound": float(bounds[index]) if claimed else None,
             "more_needed": max(0, cells_needed(alpha) - int(own.sum())),
         }
-    notes = []
     if not named.all():
         notes.append(
             "Cells with no patient count as independent. If they come from a few slides, name the "
             "patients: other patients' cells will be covered less often than is shown here."
         )
-    elif len(set(held_out.patients)) == 1 and method.cross:
+    elif len(set(cells.patients)) == 1:
         notes.append("All cells are of one patient, so these figures say little of other patients.")
     return {
         **cell_figures(

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -73,7 +74,7 @@ def refuse(source: Path | str, problems: list[str]) -> None:
 
 
 def _key(text: str) -> str | None:
-    return " ".join(text.casefold().split()) or None
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".") or None
 
 
 def _from_folder(folder: Path, recogniser: Recogniser) -> Iterator[tuple[Record, str | None]]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import compress
 
 from agent.config import Config
 from agent.models.classifier import UNCALIBRATED, Classifier
@@ -9,7 +10,6 @@ from agent.models.verdict import Verdict
 from agent.site.drift import DriftWatch, appearance, same_scale
 from agent.site.store import Calibration
 from agent.vision.survey import Survey
-from calibration.novelty import MIN_CELLS
 
 OFF_SCALE_FRAMES = 3  # in a row, before the status blames the objective
 
@@ -51,8 +51,7 @@ class Calibrated(Standing):
         self.um_per_px = summary.um_per_px
         self._drift = DriftWatch(summary.drift_limits)
         self._off_scale: list[float] = []
-        counts = calibration.model.held_out.counts
-        self._labelled = {c for c, n in zip(summary.classes, counts, strict=True) if n >= MIN_CELLS}
+        self._labelled = set(compress(summary.classes, calibration.model.labelled))
 
     @property
     def problem(self) -> str | None:
