@@ -9,7 +9,18 @@ from agent.doctor import broker, host
 from agent.doctor.inference import check_inference
 from agent.models.bundle import DEFAULT_BUNDLE
 
-CHECKS = ["python", "tensorrt", "driver", "bundle", "engines", "calibration", "folder", "disk", "clock", "broker"]
+CHECKS = [
+    "python",
+    "tensorrt",
+    "driver",
+    "bundle",
+    "engines",
+    "calibration",
+    "folder",
+    "disk",
+    "clock",
+    "broker",
+]
 
 
 def test_a_fresh_machine_passes_and_is_left_as_it_was(agent, tmp_path):

@@ -50,15 +50,19 @@ class HalfBackend(Backend):
 def share_of_same_labels(backend, pipeline, sample, state):
     half = Pipeline(Config(state=state), pipeline.bundle, backend)
 
-    def labels(row):
+    def verdicts(row):
         frame = Frame.read(sample / row["path"])
         centre = [(frame.width / 2, frame.height / 2)]
         results = (one.analyse(frame, centres=centre) for one in (pipeline, half))
-        return [result.cells[0].verdict.label for result in results if result.cells]
+        return [result.cells[0].verdict for result in results if result.cells]
 
     with (sample / "cells.csv").open() as table:
-        pairs = [pair for pair in ordered_map(labels, csv.DictReader(table)) if pair]
-    same = sum(pair == [pair[0]] * 2 for pair in pairs)
+        pairs = [pair for pair in ordered_map(verdicts, csv.DictReader(table)) if pair]
+    changed = [(one, other) for one, other in pairs if one.label != other.label]
+    for one, other in changed:
+        margin = one.confidence - one.probabilities[other.label]
+        print(f"{one.label} became {other.label}; in FP32 it led by {margin:.4f}")
+    same = len(pairs) - len(changed)
     print(f"{backend.name}: the same label for {same} of {len(pairs)} cells")
     assert len(pairs) > 900
     return same / len(pairs)
