@@ -73,7 +73,10 @@ def classify(config: Config, paths: Sequence[str], *, cropped: bool) -> Iterator
             )
             return Classified(name, result, cells, result.survey.problem or "")
 
-        yield from ordered_map(one, files)
+        for classified in ordered_map(one, files):
+            if classified.result:
+                pipeline.observe(classified.result)
+            yield classified
 
 
 def describe(cell: CellMessage) -> str:

@@ -46,7 +46,7 @@ def load_config(file: Path | None, **overrides: Any) -> Config:
         for key, value in overrides.items()
         if value is not None
     }
-    settings = read_settings(file) if file else {}
+    settings = read_settings(file, Config) if file else {}
     try:
         return Config.model_validate(settings | given, context=file and file.absolute().parent)
     except ValidationError as error:

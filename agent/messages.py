@@ -89,8 +89,12 @@ class CellMessage(Numbered):
     epistemic: float
     calibrated: bool
     calibration_id: str | None
+    disagreement: float
+    pass_variance: float
+    novelty: float
     model_id: str
     backend: str
+    precision: str
     standing: Literal["counted", "held", "withdrawn"] = "counted"
     reviewed_by: str | None = None
 
@@ -163,6 +167,8 @@ class StatusMessage(Message):
     stream: str
     version: str = ""
     backend: str = ""
+    precision: str = ""
+    backend_problem: str = ""
     model_id: str = ""
     calibrated: bool = False
     calibration_id: str | None = None

@@ -1,5 +1,7 @@
 """From the pipeline's cells to cell messages."""
 
+from typing import Any
+
 from agent.messages import CellMessage, Origin
 from agent.pipeline import Cell, Pipeline
 
@@ -20,9 +22,10 @@ def cell_message(
     more_reasons: tuple[str, ...] = (),
 ) -> CellMessage:
     reasons = tuple(dict.fromkeys(cell.verdict.review_reasons + more_reasons))
+    verdict: dict[str, Any] = vars(cell.verdict) | {"review_reasons": reasons}
     return CellMessage(
         **origin.envelope(identity),
-        **vars(cell.verdict) | {"review_reasons": reasons},
+        **verdict,
         review=bool(reasons),
         case_id=case_id,
         capture=capture,
@@ -32,4 +35,5 @@ def cell_message(
         diameter=round(cell.sighting.diameter, 1),
         model_id=pipeline.bundle.id,
         backend=pipeline.backend.name,
+        precision=pipeline.backend.precision,
     )

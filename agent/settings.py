@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import yaml
-from pydantic import AfterValidator, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ValidationInfo
 
 from agent.errors import UserError
 
@@ -35,11 +35,10 @@ class _Loader(yaml.SafeLoader):
             if key.value in seen:
                 raise UserError(f"line {key.start_mark.line + 1}: {key.value} is given twice")
             seen.add(key.value)
-        return {key: value for key, value in mapping.items() if value is not None}
+        return mapping
 
 
-def read_settings(file: Path) -> dict[str, Any]:
-    """A key with no value is left out, so it keeps its default."""
+def read_settings(file: Path, model: type[BaseModel]) -> dict[str, Any]:
     try:
         content = file.read_bytes()
         settings = yaml.load(content, _Loader) or {}
@@ -53,7 +52,19 @@ def read_settings(file: Path) -> dict[str, Any]:
         raise UserError(f"{file}: {error}") from error
     if not isinstance(settings, dict):
         raise UserError(f"{file}: expected lines of `key: value`, with a space after the colon")
-    return settings
+    return _without_blanks(settings, model)
+
+
+def _without_blanks(settings: dict[str, Any], model: type[BaseModel]) -> dict[str, Any]:
+    """A known key with no value keeps its default."""
+    kept = dict(settings)
+    for key, field in model.model_fields.items():
+        value = settings.get(key)
+        if value is None:
+            kept.pop(key, None)
+        elif isinstance(value, dict) and isinstance(field.default, BaseModel):
+            kept[key] = _without_blanks(value, type(field.default))
+    return kept
 
 
 def _locate(error: yaml.MarkedYAMLError) -> str:

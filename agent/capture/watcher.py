@@ -5,6 +5,9 @@ import os
 import sys
 import threading
 import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PurePath
 
 from watchdog import events
@@ -18,8 +21,10 @@ from agent.vision.filenames import is_picture, is_picture_name, is_side_folder
 
 log = logging.getLogger(__name__)
 
-# Each of the two kinds of sweep may use this share of a core, however large the folder grows.
-SWEEP_SHARE = 0.003
+# Shares of a core, however large the folder grows: for each of sweeping and auditing while
+# nothing happens, and for sweeping while captures come.
+IDLE_SHARE = 0.0025
+BUSY_SHARE = 0.05
 # Some file systems keep times to two seconds, so a folder's latest change can hide another.
 TIME_GRAIN_S = 2.5
 
@@ -55,30 +60,34 @@ class Watcher:
         self.problem = ""
 
     def watch(self, stop: threading.Event) -> None:
-        """Quick sweeps look only in folders that changed; thorough ones look at every file."""
-        due = {True: 0.0, False: 0.0}
+        """Sweep the folders that changed, and audit a few files of the rest each time."""
+        audit: Iterator[str] = iter(())
         try:
-            while not stop.wait(max(0, min(due.values()) - time.monotonic())):
-                thorough = due[True] <= time.monotonic()
+            self.sweep()
+            rest = self._settings.poll_s
+            while not stop.wait(rest):
                 self.listen()
                 began = time.thread_time()
-                self.sweep(thorough)
-                rest = max(self._settings.poll_s, (time.thread_time() - began) / SWEEP_SHARE)
-                due[thorough] = time.monotonic() + rest
-                due[False] = max(due[False], time.monotonic() + self._settings.poll_s)
+                share = BUSY_SHARE if self.sweep(thorough=False) else IDLE_SHARE
+                deadline = time.monotonic() + rest * IDLE_SHARE
+                rest = max(self._settings.poll_s, (time.thread_time() - began) / share)
+                with self._sweeping:
+                    if all(time.monotonic() < deadline for _ in audit):
+                        audit = self._audit()
         finally:
             self._stop_listening()
 
-    def sweep(self, thorough: bool = True, present: set[str] | None = None) -> None:
-        """Adds every picture that it meets to `present`."""
+    def sweep(self, thorough: bool = True) -> bool:
+        """Look for new files, and if `thorough` for changed ones. True if any folder was listed."""
         with self._sweeping:
-            problem = ""
+            problem, listed = "", False
             folders, reached = [""], set()
             while folders:
                 folder = folders.pop()
                 try:
                     if self._may_have_changed(folder) or thorough:
-                        self._list(folder, thorough, present)
+                        deque(self._list(folder, thorough), maxlen=0)
+                        listed = True
                 except OSError as error:
                     if not folder:
                         problem = f"the capture folder cannot be read: {error.strerror}"
@@ -93,6 +102,12 @@ class Watcher:
             if problem != self.problem:
                 log.warning(problem or "the capture folder can be read again")
             self.problem, self.has_swept = problem, True
+            return listed
+
+    def census(self) -> set[str]:
+        """Every picture's path, or none if part of the folder is out of reach."""
+        with self._sweeping:
+            return set() if self.problem else set(self._audit())
 
     def listen(self) -> None:
         """Ask for events, and ask again when the folder has been mounted or made anew."""
@@ -135,23 +150,27 @@ class Watcher:
             self._listed[folder] = current, 0.0
         return current != known or since > 0
 
-    def _list(self, folder: str, thorough: bool, present: set[str] | None) -> None:
+    def _audit(self) -> Iterator[str]:
+        """Finds files rewritten in place, and folders whose times a share does not keep."""
+        for folder in list(self._listed):
+            with suppress(OSError):
+                yield from self._list(folder, thorough=True)
+            yield folder
+
+    def _list(self, folder: str, thorough: bool) -> Iterator[str]:
+        """Shows a folder's pictures to the intake, yielding after each."""
+        children, files = [], []
         with os.scandir(f"{self._root}/{folder}") as listing:
-            entries = sorted(listing, key=lambda entry: entry.name)
-        children = []
-        for entry in entries:
-            path = folder + entry.name
-            if entry.is_dir(follow_symlinks=False):
-                if not is_side_folder(entry.name):
-                    children.append(f"{path}/")
-                continue
-            recorded = self._intake.has_recorded(path)
-            if thorough if recorded else is_picture_name(entry.name):
-                try:
-                    current = signature(entry.stat(follow_symlinks=False))
-                except FileNotFoundError:
-                    continue
+            for entry in listing:
+                if entry.is_dir(follow_symlinks=False):
+                    if not is_side_folder(entry.name):
+                        children.append(f"{folder}{entry.name}/")
+                elif thorough or not self._intake.has_recorded(folder + entry.name):
+                    files.append(entry.name)
+        self._children[folder] = sorted(children, reverse=True)
+        for name in filter(is_picture_name, sorted(files)):
+            path = folder + name
+            with suppress(FileNotFoundError):
+                current = signature(os.lstat(f"{self._root}/{path}"))
                 self._intake.sighted(path, current, at_start=not self.has_swept)
-                if present is not None:
-                    present.add(path)
-        self._children[folder] = children[::-1]
+                yield path

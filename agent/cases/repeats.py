@@ -194,7 +194,7 @@ def _pair_cells(view: View, earlier: View, shift: np.ndarray) -> Iterator[tuple[
     """Cells of two registered fields that lie on each other and look the same."""
     gaps = np.linalg.norm(view.cells[:, None, :2] + shift - earlier.cells[:, :2], axis=2)
     new, old = _overlap(view.grey, earlier.grey, shift)
-    rows, columns = np.indices(new.shape, sparse=True)
+    rows, columns = np.arange(new.shape[0])[:, None], np.arange(new.shape[1])
     for index, other in enumerate(gaps.argmin(axis=1).tolist()):
         radius = max(view.cells[index, 2], earlier.cells[other, 2])
         if gaps[index, other] > radius or gaps[:, other].argmin() != index:

@@ -15,7 +15,8 @@ from agent.cases.book import Casebook
 from agent.cases.naming import CaptureName, Namer
 from agent.config import Config
 from agent.daemon.strikes import MAX_STRIKES, InHand
-from agent.errors import UnreadableImage
+from agent.errors import UnreadableImage, UserError
+from agent.models.backend import BackendFault
 from agent.pipeline import FrameResult, Pipeline
 from agent.store.journal import scope_of
 from agent.store.ledger import Ledger
@@ -72,6 +73,9 @@ class Analyst:
             except _NotYet as wait:
                 self.intake.defer(ticket, wait.delay_s)
                 finding = None
+            except BackendFault as fault:
+                in_hand.clear()  # the file is not to blame
+                raise UserError(f"the back end failed: {fault}") from fault
             else:
                 if finding is None:
                     self.intake.finish(ticket)

@@ -3,6 +3,7 @@
 watcher → intake → analysts (one a core) → recorder (group commits) → outbox → publisher
 """
 
+import itertools
 import logging
 import os
 import queue
@@ -40,7 +41,7 @@ log = logging.getLogger(__name__)
 GROUP_SIZE = 64
 GROUP_S = 0.1
 TICK_S = 0.5
-RETENTION_S = 3600
+HOUR_S = 3600
 # Longer than any healthy step, including a connection attempt that times out.
 SLOW_S = 60
 
@@ -84,7 +85,6 @@ class Daemon:
         self._threads: dict[str, list[threading.Thread]] = {}
         self._stop_work, self._stop_publishing = threading.Event(), threading.Event()
         self._stop_asked = False
-        self._census_at = 0.0
         self._recorded_at = self._pinged_at = time.monotonic()
 
     def start(self, *, watch: bool = True) -> None:
@@ -119,7 +119,7 @@ class Daemon:
         self._complete(self._casebook.open_cases(), "drain")
         self._publisher.flush(self._pause)
         if "watch" not in self._threads:
-            self._tidy()
+            self._prune()
         if self._watcher.problem:
             raise UserError(self._watcher.problem)
 
@@ -145,8 +145,9 @@ class Daemon:
             os._exit(1)
         with suppress(UserError):
             self.reporter.save()
-        for resource in (*self._hands, self._publisher):
-            resource.close()
+        for hand in self._hands:
+            hand.close()
+        self._publisher.close()
         self._crew.check()
 
     def _pause(self, seconds: float) -> bool:
@@ -218,24 +219,22 @@ class Daemon:
             self.reporter.tell(cases)
 
     def _keep_tidy(self) -> None:
-        pause = 10
-        while not self._stop_work.wait(pause):
-            self._tidy()
-            pause = RETENTION_S
+        self._prune()
+        for hour in itertools.count():
+            if self._stop_work.wait(HOUR_S):
+                return
+            self._prune()
+            if hour % 24 == 0 and (present := self._watcher.census()):
+                gone = forget_files(self._database, present, self._config.retention, time.time())
+                self._intake.forget(gone)
 
-    def _tidy(self) -> None:
+    def _prune(self) -> None:
         settings = self._config.retention
         for _ in prune(self._database, settings, time.time()):
             if self._stop_work.is_set():
                 return
         if self._database.used_mb() > settings.max_mb:
             log.warning("the store is over retention.max_mb: the rest is undelivered or unreviewed")
-        if time.time() - self._census_at > 86_400 and "watch" in self._threads:
-            self._census_at = time.time()
-            present: set[str] = set()
-            self._watcher.sweep(present=present)
-            if present and not self._watcher.problem:
-                self._intake.forget(forget_files(self._database, present, settings, time.time()))
 
 
 def _analyst_count(config: Config) -> int:

@@ -58,6 +58,8 @@ class Reporter:
             stream=self._journal.stream,
             version=self._version,
             backend=self._pipeline.backend.name,
+            precision=self._pipeline.backend.precision,
+            backend_problem=self._pipeline.backend.fallback_reason or "",
             model_id=self._pipeline.bundle.id,
             folder_problem=self._watcher.problem,
             commands=self._config.mqtt.commands,
@@ -87,7 +89,7 @@ class Reporter:
             if isinstance(message, CaptureMessage):
                 self.totals.update({message.status: 1, "cells": message.cells})
                 level = logging.WARNING if message.status == "rejected" else logging.INFO
-                outcome = f"{message.cells} cells" if message.status == "done" else message.status
+                outcome = f"{message.status}, cells: {message.cells}"
                 reason = f" {message.reason!r}" if message.reason else ""
                 log.log(level, "%r: %s%s", message.capture, outcome, reason)
             elif message.state != "open":

@@ -7,6 +7,7 @@ from agent.store.outbox import Outbox, Parcel
 
 WINDOW = 100
 ECHO_S = 10
+SUSPECTED_LIMIT_S = 30
 NO_SUBSCRIBERS = 0x10
 
 
@@ -18,6 +19,8 @@ class Courier:
         self._suspects: set[int] = set()
         self._delivered: list[int] = []
         self._refused: dict[int, str] = {}
+        self._largest_accepted = 0
+        self._suspected_limit = 0, 0.0, ""  # a size, until when, and why
         self.wants_echo = False
         self.delivered = 0
         self.unheard = 0
@@ -34,7 +37,7 @@ class Courier:
         for parcel in parcels:
             if parcel.position not in self._suspects:
                 self._suspects.clear()
-            if cause := link.too_large(parcel.topic, parcel.payload):
+            if cause := link.too_large(parcel.topic, parcel.payload) or self._risky(parcel):
                 self._refused[parcel.position] = cause
                 continue
             self._in_flight[link.publish(parcel.topic, parcel.payload)] = parcel
@@ -50,6 +53,7 @@ class Courier:
         for mid, reason in link.acks:
             if parcel := self._in_flight.pop(mid, None):
                 self._suspects.discard(parcel.position)
+                self._largest_accepted = max(self._largest_accepted, len(parcel.payload))
                 if reason.is_failure:
                     self._refused[parcel.position] = f"the broker refused a message: {reason}"
                 elif not self.wants_echo:
@@ -70,9 +74,18 @@ class Courier:
         self.settle(link)
         lost = {parcel.position for parcel in self._in_flight.values()}
         if len(lost) == 1 and lost <= self._suspects:
+            size = len(next(iter(self._in_flight.values())).payload)
+            cause += f" (at a message of {size} bytes, which may be too large, or denied)"
             self._outbox.settle((), dict.fromkeys(lost, cause))
             self._suspects -= lost
+            if size > self._largest_accepted:
+                self._suspected_limit = size, time.monotonic() + SUSPECTED_LIMIT_S, cause
         else:
             self._suspects |= lost
         self._in_flight.clear()
         self._unechoed.clear()
+
+    def _risky(self, parcel: Parcel) -> str:
+        """Under a limit that the broker does not declare, each large message costs a connection."""
+        size, until, cause = self._suspected_limit
+        return cause if len(parcel.payload) >= size and time.monotonic() < until else ""

@@ -27,14 +27,15 @@ KEEPALIVE_S = 30
 CONNECT_S = 10
 SESSION_EXPIRY_S = 30 * 86_400
 UNSUPPORTED_PROTOCOL = 0x84
+PASSWORD_CREDENTIAL = "mqtt-password"
 
 
 class LinkDown(UserError):
     """The broker cannot be reached, refused the connection, or dropped it."""
 
 
-class _OldBroker(LinkDown):
-    """The broker does not speak MQTT 5."""
+class _MaybeOldBroker(LinkDown):
+    """The broker refused MQTT 5 by name, or by hanging up."""
 
 
 class Dialler:
@@ -55,12 +56,13 @@ class Dialler:
         self, client_id: str, *, will: tuple[str, bytes] | None = None, persistent: bool = False
     ) -> "Link":
         """A `persistent` session has the broker keep subscribed messages while we are away."""
-        try:
-            return Link(self, self.settings.protocol != "3.1.1", client_id, will, persistent)
-        except _OldBroker:
-            if self.settings.protocol != "auto":
-                raise
-            return Link(self, False, client_id, will, persistent)
+        protocol = self.settings.protocol
+        if protocol == "auto":
+            # Twice, because a broker that is just restarting also hangs up without a word.
+            for _ in range(2):
+                with suppress(_MaybeOldBroker):
+                    return Link(self, True, client_id, will, persistent)
+        return Link(self, protocol == "5", client_id, will, persistent)
 
 
 class Link:
@@ -171,10 +173,11 @@ class Link:
                 self.poll(0.5)
         if self._greeting is None:
             wish = "a client certificate" if self._address.tls else "TLS (mqtts://)"
-            raise LinkDown(f"{self._address} did not accept the connection; it may want {wish}")
+            failure = _MaybeOldBroker if time.monotonic() < deadline else LinkDown
+            raise failure(f"{self._address} did not accept the connection; it may want {wish}")
         reason, limits = self._greeting
         if reason.is_failure:
-            failure = _OldBroker if reason.value == UNSUPPORTED_PROTOCOL else LinkDown
+            failure = _MaybeOldBroker if reason.value == UNSUPPORTED_PROTOCOL else LinkDown
             raise failure(f"{self._address} refused the connection: {reason}")
         return limits
 
@@ -227,10 +230,14 @@ def _tls_context(settings: MqttSettings) -> ssl.SSLContext:
 
 
 def _password(file: Path | None) -> str | None:
+    """From the configured file, else the environment, else systemd's credential."""
     if file is None:
-        return os.environ.get(PASSWORD_VARIABLE)
+        credentials = os.getenv("CREDENTIALS_DIRECTORY")
+        file = Path(credentials or "", PASSWORD_CREDENTIAL)
+        if os.getenv(PASSWORD_VARIABLE) or not credentials or not file.exists():
+            return os.getenv(PASSWORD_VARIABLE) or None
     try:
-        return file.read_text("utf-8-sig").rstrip("\r\n")
+        return file.read_text("utf-8-sig").rstrip("\r\n") or None
     except OSError as error:
         raise UserError(f"mqtt.password_file: {file}: {error.strerror}") from error
     except UnicodeDecodeError:

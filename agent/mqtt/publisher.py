@@ -129,11 +129,11 @@ class Publisher:
         with suppress(BlockingIOError):
             self._bell.recv(4096, socket.MSG_DONTWAIT)
         for message in link.received:
-            self.courier.echoed(message.topic, message.payload)
-            station = self._station
+            station, payload = self._station, bytes(message.payload)
+            self.courier.echoed(message.topic, payload)
             # A retained command would be obeyed again at every connection.
             if station and message.topic == station.origin.topic("command") and not message.retain:
-                station.obey(message.payload)
+                station.obey(payload)
             link.acknowledge(message)
         link.received.clear()
         self.courier.settle(link)

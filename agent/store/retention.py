@@ -21,8 +21,14 @@ def prune(database: Database, settings: RetentionSettings, now: float) -> Iterat
 
     A case's own row stays: a late capture must still raise its revision and add to its count.
     """
+
+    def may_stay(stored: float) -> bool:
+        return stored > now - settings.days * DAY_S and database.used_mb() <= settings.max_mb
+
+    if may_stay(database.value("SELECT stored FROM messages ORDER BY position LIMIT 1") or now):
+        return
     for scope, latest in database.execute(_DROPPABLE.format(only="")).fetchall():
-        if latest > now - settings.days * DAY_S and database.used_mb() <= settings.max_mb:
+        if may_stay(latest):
             break
         with database.transaction(durable=False):
             # Asked again, because a capture or a replay may have come since the list was made.

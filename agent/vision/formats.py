@@ -1,5 +1,6 @@
 """Each file format: its size from the header, and strict decoding to 8-bit RGB."""
 
+import logging
 import re
 import struct
 from abc import ABC, abstractmethod
@@ -17,6 +18,9 @@ from agent.errors import UnreadableImage
 MAX_PIXELS = 100_000_000
 EXIF_ORIENTATION = 0x0112
 GREYSCALE = "the image is greyscale; cells are told apart by their stain, so save it in colour"
+
+# It logs each flaw of a half-written file, and then raises.
+logging.getLogger("tifffile").setLevel(logging.CRITICAL)
 
 
 class IncompleteImage(UnreadableImage):
@@ -131,7 +135,7 @@ class Tiff(Format):
         self.width, self.height = sizes.pop("X"), sizes.pop("Y")
         colours = sizes.pop("S", None) or sizes.pop("C", 1)
         if (pictures := np.prod(list(sizes.values()))) > 1 or colours > 4:
-            raise UnreadableImage(
+            raise IncompleteImage(
                 f"the TIFF is a stack of {max(pictures, colours):.0f} images; save one field a file"
             )
 
@@ -142,11 +146,11 @@ class Tiff(Format):
             series = file.series[0]
             pixels = series.asarray(maxworkers=1)
             if series.keyframe.photometric == tifffile.PHOTOMETRIC.PALETTE:
-                pixels = series.keyframe.colormap[:, pixels]
+                pixels = np.asarray(series.keyframe.colormap)[:, pixels]
             elif series.axes.endswith("YXS"):
                 pixels = np.moveaxis(pixels, -1, 0)
         if pixels.ndim == 2 or len(pixels) < 3:
-            raise UnreadableImage(GREYSCALE)
+            raise IncompleteImage(GREYSCALE)  # its other colours may be pages still to come
         return _to_8_bits(np.moveaxis(pixels[:3], 0, -1))
 
 

@@ -87,8 +87,8 @@ class Frame:
         if not self.may_have_gaps:
             return np.zeros(self.height, bool)
         pixels = self.pixels()
-        blank = ~pixels[:, :: max(1, self.width // 16)].any(axis=1).all(axis=1)
-        blank[blank] = ~pixels[blank].any(axis=1).all(axis=1)
+        blank = _lacks_a_channel(pixels[:, :: max(1, self.width // 16)])
+        blank[blank] = _lacks_a_channel(pixels[blank])
         return blank
 
     def _decode(self, reduction: int) -> np.ndarray:
@@ -99,6 +99,10 @@ class Frame:
         if _is_grey(pixels[::16, ::16]) and _is_grey(pixels) and pixels.min() < pixels.max():
             raise UnreadableImage(GREYSCALE)
         return np.ascontiguousarray(pixels)
+
+
+def _lacks_a_channel(rows: np.ndarray) -> np.ndarray:
+    return rows.max(axis=1).min(axis=1) == 0
 
 
 def _is_grey(pixels: np.ndarray) -> bool:
