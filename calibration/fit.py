@@ -7,10 +7,11 @@ import numpy as np
 
 from calibration.conformal import HeldOut
 from calibration.folds import assign_folds, sample_evenly
-from calibration.heads import Features, Heads, take
+from calibration.heads import Heads, take
 from calibration.model import PLAUSIBLE, Model, Prediction
 from calibration.novelty import MIN_CELLS
 from calibration.refit import Refit
+from calibration.sample import Sample
 from calibration.temperature import cell_losses, fit_scales
 
 FOLDS = 5
@@ -19,21 +20,6 @@ USUAL_SCALES = np.array([0.3, 6.0])  # of the shipped head and the correction, i
 ABSENT = -1e4  # the shipped head's logit for a class that it lacks
 GUARD_SHARE = 0.1  # of a class's cells that a suspicion of a critical class may send to review
 GUARD_RANGE = (0.01, 0.5)
-
-
-@dataclass(frozen=True)
-class Sample:
-    features: Features
-    truth: np.ndarray  # (cells, classes), true for each class that the cell's label admits
-    patients: np.ndarray  # integers; a cell of no known patient has one to itself
-
-    @property
-    def labels(self) -> np.ndarray:
-        """Each cell's class, or -1 where its label admits several."""
-        return np.where(self.truth.sum(1) == 1, self.truth.argmax(1), -1)
-
-    def __getitem__(self, cells: np.ndarray) -> "Sample":
-        return Sample(take(self.features, cells), self.truth[cells], self.patients[cells])
 
 
 @dataclass(frozen=True)

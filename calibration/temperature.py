@@ -1,6 +1,7 @@
 """Scaling logits so that the ensemble's probabilities mean what they say."""
 
 import numpy as np
+from scipy.optimize import minimize
 
 from calibration.heads import softmax
 
@@ -14,8 +15,6 @@ def fit_scales(logits: np.ndarray, truth: np.ndarray, usual: np.ndarray) -> np.n
     each output that the cell's label admits. A weak prior around `usual` keeps the factors finite
     on a few cells that are all right. With one head, the factor is one over the temperature.
     """
-    from scipy.optimize import minimize
-
     cells, _, _, heads, outputs = logits.shape
     # With outputs leading, sums over them run along long rows, several times faster.
     parts = np.ascontiguousarray(logits.reshape(cells, -1, heads, outputs).transpose(2, 3, 0, 1))

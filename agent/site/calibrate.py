@@ -16,10 +16,11 @@ from agent.models.classifier import Classifier
 from agent.parallel import ordered_map
 from agent.pipeline import Pipeline
 from agent.site.cells import LabelledCells
+from agent.site.claims import calibration_figures
 from agent.site.collect import LabelledCrop, Progress, collect, embed_crops, measure_scale, quietly
 from agent.site.defaults import read_rehearsal
 from agent.site.drift import fit_limits, same_scale
-from agent.site.figures import calibration_figures, describe_setup, gallery
+from agent.site.figures import describe_setup, gallery
 from agent.site.labels import Record
 from agent.site.store import Calibration, Summary
 from calibration.check import failures

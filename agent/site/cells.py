@@ -7,7 +7,7 @@ import numpy as np
 
 from agent.models.classes import admits
 from agent.models.classifier import Classifier
-from calibration.fit import Sample
+from calibration.sample import Sample
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,8 +10,6 @@ from agent.pipeline import Pipeline
 from agent.site.cells import LabelledCells
 from agent.site.store import Summary
 from calibration import metrics
-from calibration.conformal import cells_needed
-from calibration.fit import Fit, Method
 from calibration.metrics import Figures
 from calibration.model import Prediction
 from calibration.report import Suspect
@@ -73,67 +71,6 @@ def cell_figures(
             for index, member in enumerate(members)
         },
     }
-
-
-def calibration_figures(
-    fitted: Classifier, fit: Fit, cells: LabelledCells, method: Method
-) -> Figures:
-    scores, alpha, held_out = fit.model.held_out, method.alpha, cells[fit.cells]
-    reasons = review_reasons(fitted, fit.prediction, fit.sets(alpha), held_out)
-    named = np.array([patient is not None for patient in cells.patients])
-    sample = cells.sample(fitted)
-    bounds = scores.lower_bounds(alpha)
-    support, notes = {}, []
-    for index, name in enumerate(fitted.classes):
-        own, labelled = scores.label == index, sample.labels == index
-        if method.cross and labelled.sum() > 2 * own.sum():
-            notes.append(
-                f"Nearly all cells of {name} are of one patient. The heads learn from them, but "
-                "they cannot also be held out: label another patient's."
-            )
-        claimed = method.per_class and fit.model.ranks[index] > 0
-        support[name] = {
-            "cells": int(own.sum()),
-            "patients": len(np.unique(sample.patients[labelled & named])) or None,
-            "effective_cells": float(scores.effective_counts[index]) if claimed else None,
-            "lower_bound": float(bounds[index]) if claimed else None,
-            "more_needed": max(0, cells_needed(alpha) - int(own.sum())),
-        }
-    if not named.all():
-        notes.append(
-            "Cells with no patient count as independent. If they come from a few slides, name the "
-            "patients: other patients' cells will be covered less often than is shown here."
-        )
-    elif len(set(cells.patients)) == 1:
-        notes.append("All cells are of one patient, so these figures say little of other patients.")
-    return {
-        **cell_figures(
-            fit.prediction, scores.label, fitted.classes, fitted.members, fit.sets, alpha, reasons
-        ),
-        "guarantee": guarantee(method),
-        "folds": len(fit.adapted),
-        "adapted_folds": sum(fit.adapted),
-        "support": support,
-        "notes": notes,
-    }
-
-
-def guarantee(method: Method) -> str:
-    cells = (
-        "each class that has a lower bound" if method.per_class else "the labelled classes pooled"
-    )
-    strength = (
-        f"about {1 - method.alpha:.1%} of the time. What can be proved of cross-conformal sets in "
-        f"the worst case is weaker: {1 - 2 * method.alpha:.1%}, less a term that shrinks as cells "
-        "are added"
-        if method.cross
-        else f"at least {1 - method.alpha:.1%} of the time"
-    )
-    return (
-        f"For {cells}, a cell's set holds its true class {strength}. This is an average over "
-        "calibrations, for cells that are exchangeable with the labelled ones. It is no promise "
-        "for one cell, one patient or this one calibration."
-    )
 
 
 def gallery(

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from calibration.check import failures
-from calibration.fit import Method, Sample, fit_site, with_new_classes
+from calibration.fit import Method, fit_site, with_new_classes
 from calibration.heads import Heads
 from calibration.model import Model
 from calibration.refit import Refit
+from calibration.sample import Sample
 
 CLASSES = ("neutrophil", "lymphocyte", "monocyte", "blast")
 WIDTH = 24
