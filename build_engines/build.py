@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agent.models.bundle import Bundle
 from agent.models.gpu.engines import EngineSet
-from agent.models.gpu.libraries import GpuError, find_gpu, load_tensorrt
+from agent.models.gpu.libraries import COMPILE_WITHOUT_GPU, GpuError, find_gpu, load_tensorrt
 from agent.models.gpu.proof import Proof
 from agent.models.gpu.runner import forget_locals, open_runner
 from agent.models.gpu.settings import InferenceSettings
@@ -70,7 +70,8 @@ def ensure_engine(
                 failures.append(f"{error} ({route.value})")
                 # The same timings would choose the same kernels again.
                 engines.timing_cache().discard()
-    raise GpuError("; ".join(failures))
+    needs_gpu = engines.gpu is None and not engines.tensorrt.is_rtx
+    raise GpuError("; ".join(failures), COMPILE_WITHOUT_GPU if needs_gpu else "")
 
 
 def _compile(engines: EngineSet, network: str, route: Route, progress: OnProgress) -> bytes:

@@ -185,6 +185,11 @@ def test_a_machine_without_a_gpu_uses_its_cpu_quietly(small_bundle, tmp_path, mo
     assert not caplog.text
 
 
+def test_plain_tensorrt_without_a_gpu_points_to_the_compiler_that_needs_none(engines):
+    with pytest.raises(GpuError, match=r"create its Builder.*pip install tensorrt-rtx"):
+        ensure_engine(replace(engines, gpu=None), "left", prove=False)
+
+
 def test_the_command_says_so_when_there_is_no_gpu(agent, monkeypatch, tmp_path):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     done = agent("build", "--out", tmp_path / "engines", check=False)

@@ -1,5 +1,6 @@
 """The TensorRT back end: one thread owns the GPU, and the others queue for it."""
 
+import logging
 import queue
 import threading
 from collections import defaultdict
@@ -14,6 +15,8 @@ from agent.models.gpu.engines import EngineSet
 from agent.models.gpu.libraries import GpuError
 from agent.models.gpu.proof import Proof
 from agent.models.gpu.runner import Runner, open_runner
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,8 @@ class TensorRTBackend(Backend):
             refusal = f"the GPU failed: {error}"
             if not ready.done():
                 ready.set_exception(error)
+            elif not isinstance(error, GpuError):
+                log.exception("the GPU's thread met a bug")
         with self._admission:
             self._refusal = refusal
         while not self._requests.empty():

@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,8 +56,9 @@ class KeyedFile:
     def find(self) -> Path | None:
         """The file for this key, if it is whole."""
         for path in self.folder.glob(f"{self.subject}-{self.key}-*{self.suffix}"):
-            if path == self._path_of(path.read_bytes()):
-                return path
+            with suppress(OSError):
+                if path == self._path_of(path.read_bytes()):
+                    return path
         return None
 
     def read(self) -> bytes | None:

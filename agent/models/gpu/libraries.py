@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 OLDEST_TENSORRT = (10, 3)
 # The first line of each names the driver's release, on a desktop and on a Jetson.
 DRIVER_RELEASE_FILES = (Path("/proc/driver/nvidia/version"), Path("/etc/nv_tegra_release"))
+COMPILE_WITHOUT_GPU = "to compile without a GPU, pip install tensorrt-rtx"
 INSTALL_HINT = (
     "install the `gpu` extra (pip install '.[gpu]' in the source folder); on a Jetson, do that in"
     " a virtual environment made with --system-site-packages, which sees JetPack's TensorRT"
@@ -92,7 +93,7 @@ def load_tensorrt(*, for_gpu: bool = True) -> TensorRT:
         except (ImportError, OSError) as error:
             if not (isinstance(error, ModuleNotFoundError) and error.name == module):
                 raise GpuError(f"{module} does not load ({error})", "install it again") from error
-    hint = INSTALL_HINT if for_gpu else "to compile without a GPU, pip install tensorrt-rtx"
+    hint = INSTALL_HINT if for_gpu else COMPILE_WITHOUT_GPU
     raise GpuError("TensorRT is not installed", hint)
 
 
@@ -126,7 +127,8 @@ def find_gpu() -> Gpu:
     try:
         cuda = importlib.import_module("pycuda.driver")
     except ModuleNotFoundError as error:
-        raise GpuError("no usable GPU (PyCUDA is not installed)", INSTALL_HINT) from error
+        absent = "PyCUDA is not" if driver_releases() else "neither an NVIDIA driver nor PyCUDA is"
+        raise GpuError(f"no usable GPU ({absent} installed)", INSTALL_HINT) from error
     except ImportError as error:
         raise GpuError(f"no usable GPU (PyCUDA does not load: {error})", driver_hint) from error
     try:
