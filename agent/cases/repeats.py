@@ -11,6 +11,7 @@ from functools import cached_property
 
 import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from agent.vision.survey import Survey
 
@@ -18,12 +19,13 @@ from agent.vision.survey import Survey
 VIEW_UM_PER_PX = 0.8
 SAME_MAGNIFICATION = 1.35
 CONTEXT = 25  # samples a side, two pixels apart
+SLACK = 2  # samples by which two sightings may differ on a cell's centre
 SEARCH = 4
-ANCHORS_KEPT = 1500
+ANCHORS_KEPT = 600
 SHORTLIST = 12
-CANDIDATES = 3
+CANDIDATES = 4
 MIN_CONTRAST = 3.0  # grey levels; below this is noise
-MIN_EVIDENCE = 200  # textured pixels in common: about three red cells
+MIN_EVIDENCE = 60  # landmark pixels in common: about two red cells
 CONTEXT_MATCH = 0.5
 OVERLAP_MATCH = 0.8
 CELL_MATCH = 0.8
@@ -53,9 +55,7 @@ class View:
     @cached_property
     def texture(self) -> np.ndarray:
         """The red cells, free of lighting and stain strength; exactly zero under white cells."""
-        clear = np.ones(self.grey.shape, np.float32)
-        for x, y, radius in self.cells.tolist():
-            cv2.circle(clear, (round(x), round(y)), round(radius + 2), (0,), -1)
+        clear = self._clear_of_cells(margin=2)
         # Averaging over clear pixels only keeps a dark cell from casting a halo of its own shape.
         weighted = cv2.merge([self.grey * clear, clear])
         fine, coarse = (
@@ -68,27 +68,34 @@ class View:
         return np.clip(detail, -limit, limit).astype(np.float32)
 
     @cached_property
-    def anchors(self) -> np.ndarray:
-        """Where each cell's centre may be. The frame's edge hides that of a cell it cuts."""
-        size = np.array(self.grey.shape[::-1])
-        points = []
-        for x, y, radius in self.cells:
-            centre = np.array([x, y])
-            outwards = (centre > size - radius - 2) * 1 - (centre < radius + 2)
-            points += [
-                centre + outwards * shift for shift in ((0, 3, 6) if outwards.any() else (0,))
-            ]
-        return np.array(points)
+    def landmarks(self) -> np.ndarray:
+        """The pixels of red cells, far enough out that a white cell's own rim is never one."""
+        return (self.texture < -MIN_CONTRAST) & (self._clear_of_cells(margin=4) > 0)
 
-    def contexts(self) -> np.ndarray:
-        """The texture around each anchor, a row each, with a mean square of one where known."""
-        rows = np.empty((len(self.anchors), CONTEXT * CONTEXT), np.float32)
-        for row, (x, y) in zip(rows, self.anchors, strict=True):
-            to_view = np.array([[2, 0, x - CONTEXT + 1], [0, 2, y - CONTEXT + 1]], np.float32)
-            flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-            row[:] = cv2.warpAffine(self.texture, to_view, (CONTEXT, CONTEXT), flags=flags).ravel()
-            row *= np.sqrt(np.count_nonzero(row) / (row @ row + 1e-6))
-        return rows
+    @cached_property
+    def anchors(self) -> np.ndarray:
+        """Where each cell's centre is likely to be. A cell that the edge cuts is further out."""
+        centres, reach = self.cells[:, :2], self.cells[:, 2:]
+        return centres + 2 * (centres > self.grey.shape[::-1] - reach) - 2 * (centres < reach)
+
+    def contexts(self, anchor: np.ndarray, slack: int = 0) -> np.ndarray:
+        """The texture around `anchor`, with a mean square of one where it is known.
+
+        There is a row for each displacement of up to `slack` samples, in reading order.
+        """
+        side = CONTEXT + 2 * slack
+        x, y = anchor - (side - 1)
+        to_view = np.array([[2, 0, x], [0, 2, y]], np.float32)
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        patch = cv2.warpAffine(self.texture, to_view, (side, side), flags=flags)
+        patch *= np.sqrt(np.count_nonzero(patch) / (np.vdot(patch, patch) + 1e-6))
+        return sliding_window_view(patch, (CONTEXT, CONTEXT)).reshape(-1, CONTEXT * CONTEXT)
+
+    def _clear_of_cells(self, margin: int) -> np.ndarray:
+        clear = np.ones(self.grey.shape, np.float32)
+        for x, y, radius in self.cells.tolist():
+            cv2.circle(clear, (round(x), round(y)), round(radius + margin), (0,), -1)
+        return clear
 
 
 @dataclass(frozen=True)
@@ -113,17 +120,16 @@ class Atlas:
         step = self._step_for(survey.um_per_px, VIEW_UM_PER_PX / survey.um_per_px)
         shrink = frame_width / survey.overview.shape[1] / step
         green = cv2.GaussianBlur(survey.overview[..., 1], (0, 0), 0.4 / shrink)
-        grey = cv2.resize(
-            np.pad(green, (0, max(0, 4 - min(green.shape)))), None, None, shrink, shrink
-        )
+        shrink = max(shrink, 1 / min(green.shape))  # never to nothing
+        grey = cv2.resize(green, None, fx=shrink, fy=shrink)
         cells = np.array([(seen.x, seen.y, seen.diameter / 2) for seen in survey.sightings])
         return View(grey, step, survey.um_per_px, cells / step)
 
     def add(self, view: View) -> None:
         self._step_for(view.um_per_px, view.step)
-        for anchor, context in zip(view.anchors, view.contexts(), strict=True):
+        for anchor in view.anchors:
             slot = self._added % ANCHORS_KEPT
-            self._contexts[slot], self._anchors[slot] = context, (view, anchor)
+            self._contexts[slot], self._anchors[slot] = view.contexts(anchor)[0], (view, anchor)
             self._added += 1
 
     def repeats(self, view: View) -> Repeats:
@@ -151,16 +157,19 @@ class Atlas:
         known = self._contexts[: len(self._anchors)]
         if not len(known):
             return
-        for anchor, context in zip(view.anchors, view.contexts(), strict=True):
-            products = known @ context
-            slots = np.argsort(-products)[:SHORTLIST]
+        for anchor in view.anchors:
+            contexts = view.contexts(anchor, SLACK)
+            products = known @ contexts.T
+            slots = np.argsort(-products.max(axis=1))[:SHORTLIST]
             near = known[slots]
-            energy = (near**2 @ (context != 0)) * ((near != 0) @ context**2)
+            energy = (near**2 @ (contexts != 0).T) * ((near != 0) @ contexts.T**2)
             scores = products[slots] / np.sqrt(energy + 1e-6)
-            for slot in slots[scores > CONTEXT_MATCH][:CANDIDATES]:
-                earlier, its_anchor = self._anchors[slot]
+            for rank in np.flatnonzero(scores.max(axis=1) > CONTEXT_MATCH)[:CANDIDATES]:
+                earlier, its_anchor = self._anchors[slots[rank]]
+                down, across = divmod(products[slots[rank]].argmax(), 2 * SLACK + 1)
+                displaced = anchor + 2 * (np.array([across, down]) - SLACK)
                 if earlier.step == view.step:
-                    yield earlier, np.rint(its_anchor - anchor).astype(int)
+                    yield earlier, np.rint(its_anchor - displaced).astype(int)
 
 
 def _overlap(new: np.ndarray, old: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -184,7 +193,7 @@ def _register(view: View, earlier: View, guess: np.ndarray) -> np.ndarray | None
     fits = cv2.matchTemplate(np.pad(old, SEARCH), new, cv2.TM_CCORR)
     shift = guess + cv2.minMaxLoc(fits)[3] - SEARCH
     new, old = _overlap(view.texture, earlier.texture, shift)
-    evidence = np.count_nonzero(np.minimum(np.abs(new), np.abs(old)) > MIN_CONTRAST)
+    evidence = np.count_nonzero(np.logical_and(*_overlap(view.landmarks, earlier.landmarks, shift)))
     shared = (new != 0) & (old != 0)
     agree = evidence >= MIN_EVIDENCE and _correlation(new[shared], old[shared]) >= OVERLAP_MATCH
     return shift if agree else None

@@ -64,9 +64,6 @@ class Recorder:
             width=finding.size[0],
             height=finding.size[1],
         )
-        if replaced and replaced.status == "done":
-            self._ledger.drop_view(replaced.id)
-            self._atlases.pop(finding.scope, None)
         if finding.rejection:
             capture.status, capture.reason = "rejected", finding.rejection
         elif original := self._ledger.original(finding.scope, finding.digest):
@@ -176,7 +173,9 @@ class Recorder:
 def _is_no_news(finding: Finding, latest: CaptureEntry) -> bool:
     if latest.status == "rejected":
         return finding.rejection == latest.reason
-    return finding.digest == latest.digest
+    # Some cameras append metadata to a picture that was already whole.
+    was_whole = PARTLY_BLANK not in latest.reason
+    return finding.digest == latest.digest or (was_whole and continues(latest.bands, finding.bands))
 
 
 def _replaces(finding: Finding, latest: CaptureEntry) -> bool:

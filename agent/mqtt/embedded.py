@@ -5,7 +5,7 @@ import logging
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 from amqtt.adapters import StreamReaderAdapter, StreamWriterAdapter
 from amqtt.broker import Broker
@@ -13,10 +13,24 @@ from amqtt.broker import Broker
 from agent.mqtt.settings import Address
 
 LOOPBACK = "127.0.0.1"
+LEVEL_3_1_1 = 4
+CONNACK_WRONG_VERSION = b"\x20\x02\x00\x01"
 _SETTINGS = {
     "listeners": {"default": {"type": "external"}},
     "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
 }
+
+
+class _Resumed(StreamReaderAdapter):
+    """A stream whose first bytes have already been read."""
+
+    def __init__(self, start: bytes, reader: asyncio.StreamReader) -> None:
+        super().__init__(reader)
+        self._start = start
+
+    async def read(self, n: int = -1) -> bytes:
+        head, self._start = self._start[:n], self._start[n:]
+        return head if head and len(head) == n else head + await super().read(n - len(head))
 
 
 @contextmanager
@@ -48,9 +62,15 @@ async def _serve(listener: socket.socket, stop: threading.Event) -> None:
 
     async def welcome(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        await broker.external_connected(
-            StreamReaderAdapter(reader), StreamWriterAdapter(writer), "default"
-        )
+        with closing(writer):
+            start = await reader.readuntil(b"MQTT") + await reader.readexactly(1)
+            # amqtt would misread an MQTT 5 greeting and wait for ever, so it never sees one.
+            if start[-1] != LEVEL_3_1_1:
+                writer.write(CONNACK_WRONG_VERSION)
+                return
+            await broker.external_connected(
+                _Resumed(start, reader), StreamWriterAdapter(writer), "default"
+            )
 
     server = await asyncio.start_server(welcome, sock=listener)
     await asyncio.to_thread(stop.wait)

@@ -24,7 +24,7 @@ from agent.errors import UserError
 from agent.mqtt.settings import PASSWORD_VARIABLE, USERNAME_VARIABLE, Address, MqttSettings
 
 KEEPALIVE_S = 30
-CONNECT_S = 10
+CONNECT_S = 6
 SESSION_EXPIRY_S = 30 * 86_400
 UNSUPPORTED_PROTOCOL = 0x84
 PASSWORD_CREDENTIAL = "mqtt-password"
@@ -35,7 +35,7 @@ class LinkDown(UserError):
 
 
 class _MaybeOldBroker(LinkDown):
-    """The broker refused MQTT 5 by name, or by hanging up."""
+    """The broker refused MQTT 5 by name, or by giving no answer."""
 
 
 class Dialler:
@@ -173,8 +173,9 @@ class Link:
                 self.poll(0.5)
         if self._greeting is None:
             wish = "a client certificate" if self._address.tls else "TLS (mqtts://)"
-            failure = _MaybeOldBroker if time.monotonic() < deadline else LinkDown
-            raise failure(f"{self._address} did not accept the connection; it may want {wish}")
+            raise _MaybeOldBroker(
+                f"{self._address} did not accept the connection; it may want {wish}"
+            )
         reason, limits = self._greeting
         if reason.is_failure:
             failure = _MaybeOldBroker if reason.value == UNSUPPORTED_PROTOCOL else LinkDown

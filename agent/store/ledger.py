@@ -1,7 +1,7 @@
 """Which files have been seen, and what became of each."""
 
 import os
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 from agent.messages import CaptureStatus
 from agent.store.database import Database
@@ -50,7 +50,7 @@ class Ledger:
             "INSERT OR REPLACE INTO captures"
             " (path, id, scope, digest, status, reason, revision, cells, bands)"
             " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (stored, *astuple(entry)),
+            (stored, *vars(entry).values()),
         )
         self._database.execute(
             "INSERT OR REPLACE INTO files VALUES (?, ?, ?, NULL)", (stored, signature, entry.id)
@@ -70,9 +70,6 @@ class Ledger:
         self._database.execute(
             "INSERT OR REPLACE INTO views VALUES (?, ?, ?)", (capture_id, scope, view)
         )
-
-    def drop_view(self, capture_id: str) -> None:
-        self._database.execute("DELETE FROM views WHERE capture_id = ?", (capture_id,))
 
     def views(self, scope: str, limit: int) -> list[bytes]:
         """The latest views of a case, oldest first."""

@@ -6,9 +6,16 @@ import os
 import shutil
 import time
 from collections import Counter, defaultdict
+from contextlib import closing
 
 import pytest
 
+from agent.cases.book import Casebook
+from agent.config import Config
+from agent.models.bundle import DEFAULT_BUNDLE, Bundle
+from agent.models.classes import reported_class
+from agent.store.database import Database
+from agent.store.journal import Journal
 from tests.station.builders import decoded, saved
 from tests.support.station import TOPIC
 
@@ -198,3 +205,40 @@ def test_classify_prints_the_cells_that_run_publishes(station, heard, pictures):
     assert [c["probabilities"] for c in printed] == [c["probabilities"] for c in published]
     (centred,) = station.ask("classify", "--json", "--cropped", station.folder).stdout.splitlines()
     assert json.loads(centred)["x"] == pytest.approx(decoded(pictures[0]).shape[1] / 2, abs=1)
+
+
+def test_a_capture_after_sign_off_is_held_for_review(station, heard, pictures):
+    station.add("A/1.jpg", pictures[0])
+    station.once()
+    with closing(Database(station.state)) as database:
+        book = Casebook(database, Journal(database), Config(site="north", station="bench-1"))
+        with book.revising() as signed:
+            book.edit("A").state = "verified"
+    station.add("A/late.jpg", pictures[1])
+    station.once()
+    late = heard.wait_for("cell", capture="A/late.jpg")
+    assert all(c["standing"] == "held" and "after_sign_off" in c["review_reasons"] for c in late)
+    (case,) = heard.wait_for("case", state="verified", held_cells=len(late))
+    assert case["counts"] == signed[0].counts
+
+
+def test_a_bundle_with_no_blast_class_sends_every_cell_to_review(
+    station, heard, pictures, tmp_path
+):
+    bundle = Bundle.open(shutil.copytree(DEFAULT_BUNDLE, tmp_path / "bundle"))
+    renamed = [
+        f"odd_{name}" if reported_class(name) == "blast" else name
+        for name in bundle.manifest.classes
+    ]
+    Bundle.write(bundle.folder, bundle.manifest.model_copy(update={"classes": tuple(renamed)}), {})
+    station.add("1.jpg", pictures[0])
+    station.once("--bundle", bundle.folder)
+    assert "no_blast_class" in heard.wait_for("cell", review=True)[0]["review_reasons"]
+
+
+def test_metadata_appended_to_a_whole_picture_is_no_new_capture(station, heard, pictures):
+    tiff = saved(decoded(pictures[0]), "TIFF")
+    for content in (tiff, tiff + b"<OME/>"):
+        station.add("1.tif", content)
+        station.once()
+    assert len(heard.catch_up().all("capture")) == 1
