@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 # Shares of a core, however large the folder grows: for each of sweeping and auditing while
 # nothing happens, and for sweeping while captures come.
-IDLE_SHARE = 0.0025
+IDLE_SHARE = 0.002
 BUSY_SHARE = 0.05
 # Some file systems keep times to two seconds, so a folder's latest change can hide another.
 TIME_GRAIN_S = 2.5

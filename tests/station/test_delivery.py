@@ -12,7 +12,7 @@ import pytest
 from agent.daemon.supervision import Crew
 from agent.errors import UserError
 from agent.mqtt.embedded import embedded_broker
-from agent.mqtt.link import Dialler, LinkDown
+from agent.mqtt.link import Dialler, Link, LinkDown
 from agent.mqtt.publisher import Publisher
 from agent.mqtt.settings import Address, MqttSettings
 from agent.store.journal import Journal
@@ -102,6 +102,21 @@ def test_an_old_broker_is_trusted_only_when_it_passes_messages_back(database):
     with embedded_broker(0) as address, publishing(database, str(address)) as publisher:
         wait_until(Outbox(database).is_empty)
         assert publisher.courier.wants_echo
+
+
+def test_a_denial_that_mqtt_3_acknowledges_loses_nothing(database, mosquitto, monkeypatch):
+    monkeypatch.setattr("agent.mqtt.courier.ECHO_S", 1)
+    monkeypatch.setattr(
+        Dialler, "connect", lambda it, name, **_: Link(it, False, name, None, False)
+    )
+    rules = mosquitto.file("acl", f"topic deny {TOPIC}/cell\ntopic readwrite wbc/#\n")
+    heard = mosquitto.start(f"acl_file {rules}").subscribe()
+    store(database, 3, image=b"jpeg")
+    with publishing(database, mosquitto.url) as publisher:
+        wait_until(lambda: "denied" in publisher.cause() and publisher.courier.delivered == 3)
+        assert Outbox(database).backlog().messages == 3
+        mosquitto.restart()
+        heard.wait_for("cell", 3)
 
 
 def test_once_reports_what_it_could_not_deliver_and_keeps_it(station, mosquitto, pictures):
