@@ -79,7 +79,7 @@ class Pipeline:
         if not survey.sightings:
             return FrameResult(survey)
         features = self.embed(np.stack([sighting.crop for sighting in survey.sightings]))
-        verdicts = standing.classifier(features, standing.distrust(survey.um_per_px))
+        verdicts = standing.classifier(features, standing.distrust(survey))
         return FrameResult(survey, tuple(map(_cell, survey.sightings, verdicts)), features)
 
     def uncalibrated(self) -> "Pipeline":

@@ -19,7 +19,7 @@ from agent.pipeline import Pipeline, open_pipeline
 from agent.site.calibrate import fit_cells
 from agent.site.cells import LabelledCells
 from agent.site.defaults import read_rehearsal
-from agent.site.drift import DriftWatch, fit_limits, same_scale
+from agent.site.drift import DriftWatch, fit_limits
 from agent.site.figures import in_review, review_reasons
 from calibration.conformal import conformal_threshold
 from calibration.fit import Method
@@ -47,9 +47,7 @@ class Trial:
 
     def __init__(self, sites: "Sites", labelled: LabelledCells, test: LabelledCells) -> None:
         scale = statistics.median_low(origin.um_per_px for origin in labelled.origins)
-        self.labelled = labelled[
-            np.array([same_scale(o.um_per_px, scale) for o in labelled.origins])
-        ]
+        self.labelled = labelled[~labelled.off_scale(scale)]
         self.shipped, self.test, self.truth = sites.shipped, test, classes_of(test)
         self.fitted, self.fit = fit_cells(
             self.shipped, self.labelled, sites.rehearsal, sites.method
@@ -58,8 +56,7 @@ class Trial:
         self.labels = np.array(self.fitted.classes)[self.prediction.labels]
         self.sets = self.fitted.model.sets(self.prediction)
         self.reasons = review_reasons(self.fitted, self.prediction, self.sets, test)
-        off_scale = np.array([not same_scale(origin.um_per_px, scale) for origin in test.origins])
-        self.review = in_review(self.reasons) | off_scale
+        self.review = in_review(self.reasons) | test.off_scale(scale)
 
     def covered(self, sets: np.ndarray) -> np.ndarray:
         return (sets & self.test.truth(self.fitted.classes)).any(1)

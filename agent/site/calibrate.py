@@ -19,7 +19,7 @@ from agent.site.cells import LabelledCells
 from agent.site.claims import calibration_figures
 from agent.site.collect import LabelledCrop, Progress, collect, embed_crops, measure_scale, quietly
 from agent.site.defaults import read_rehearsal
-from agent.site.drift import fit_limits, same_scale
+from agent.site.drift import fit_limits
 from agent.site.figures import describe_setup, gallery
 from agent.site.labels import Record
 from agent.site.store import Calibration, Summary
@@ -127,11 +127,10 @@ def _gather(
     if not cells:
         raise _refusal(["there are no usable cells", *notes])
     scale = scale or statistics.median_low(origin.um_per_px for origin in cells.origins)
-    on_scale = np.array([same_scale(origin.um_per_px, scale) for origin in cells.origins])
-    if not on_scale.all():
-        names = _some([origin.name for origin in cells[~on_scale].origins])
-        notes.append(f"Left out {(~on_scale).sum()} cells at another magnification: {names}.")
-        cells = cells[on_scale]
+    if (off := cells.off_scale(scale)).any():
+        names = _some([origin.name for origin in cells[off].origins])
+        notes.append(f"Left out {off.sum()} cells that are not at {scale:.3g} µm a pixel: {names}.")
+        cells = cells[~off]
     return cells, scale, notes
 
 

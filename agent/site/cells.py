@@ -7,6 +7,7 @@ import numpy as np
 
 from agent.models.classes import admits
 from agent.models.classifier import Classifier
+from agent.site.drift import off_scale
 from calibration.sample import Sample
 
 
@@ -53,6 +54,9 @@ class LabelledCells:
             [patient for part in parts for patient in part.patients],
             [origin for part in parts for origin in part.origins],
         )
+
+    def off_scale(self, um_per_px: float) -> np.ndarray:
+        return np.array([off_scale(o.um_per_px, o.faults, um_per_px) for o in self.origins], bool)
 
     def truth(self, classes: Sequence[str]) -> np.ndarray:
         """(cells, classes), true where the cell's label admits the class."""

@@ -117,7 +117,8 @@ def embed_crops(
 ) -> LabelledCells:
     def work(cell: LabelledCrop) -> LabelledCells:
         digest = hashlib.sha256(cell.crop.tobytes()).hexdigest()[:16]
-        origin = Origin(cell.name, digest, None, cell.um_per_px, (), *_looks(cell.crop))
+        looks = _looks(cell.crop, cell.um_per_px)
+        origin = Origin(cell.name, digest, None, cell.um_per_px, (), *looks)
         return LabelledCells(
             pipeline.embed(cell.crop[None]), [cell.label], [cell.patient], [origin]
         )
@@ -179,18 +180,20 @@ def _match(boxes: list[Box], result: FrameResult) -> list[int | None]:
 def _labelled(row: Record, digest: str, result: FrameResult, index: int) -> LabelledCells:
     assert row.label
     seen = result.cells[index].sighting
-    scale = result.survey.um_per_px
+    scale, looks = result.survey.um_per_px, _looks(seen.crop, result.survey.measured_um_per_px)
     return LabelledCells(
         {member: features[[index]] for member, features in result.features.items()},
         [row.label],
         [row.patient and f"{row.site or ''}/{row.patient}"],
-        [Origin(row.where, digest, row.site, scale, seen.faults, *_looks(seen.crop))],
+        [Origin(row.where, digest, row.site, scale, seen.faults, *looks)],
     )
 
 
-def _looks(crop: np.ndarray) -> tuple[np.ndarray, bytes]:
+def _looks(crop: np.ndarray, um_per_px: float | None) -> tuple[np.ndarray, bytes]:
     bgr = cv2.cvtColor(crop, cv2.COLOR_RGB2BGR)
-    return appearance(crop), cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()
+    return appearance(crop, um_per_px), cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 80])[
+        1
+    ].tobytes()
 
 
 def _centre(frame: Frame) -> tuple[float, float]:

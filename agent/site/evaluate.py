@@ -12,7 +12,6 @@ from agent.models.classifier import UNCALIBRATED, Classifier
 from agent.pipeline import Pipeline
 from agent.site.cells import LabelledCells
 from agent.site.collect import Findings, Progress, collect, measure_scale, quietly
-from agent.site.drift import same_scale
 from agent.site.figures import cell_figures, describe_setup, gallery, in_review, review_reasons
 from agent.site.labels import Record
 from calibration.metrics import Figures, headline, rate
@@ -69,9 +68,7 @@ def measure_cells(
     model, prediction = classifier.model, classifier.predict(cells.features)
     reasons = review_reasons(classifier, prediction, model.sets(prediction), cells)
     if um_per_px:
-        reasons[UNCALIBRATED] = np.array(
-            [not same_scale(origin.um_per_px, um_per_px) for origin in cells.origins]
-        )
+        reasons[UNCALIBRATED] = cells.off_scale(um_per_px)
     labels = np.array(cells.labels)
     untyped = np.isin(labels, list(UNTYPED))
     foreign = ~cells.truth(classifier.classes).any(1) & ~untyped

@@ -7,7 +7,7 @@ from itertools import compress
 from agent.config import Config
 from agent.models.classifier import UNCALIBRATED, Classifier
 from agent.models.verdict import Verdict
-from agent.site.drift import DriftWatch, appearance, same_scale
+from agent.site.drift import DriftWatch, appearance, off_scale, same_scale
 from agent.site.store import Calibration
 from agent.vision.survey import Survey
 
@@ -29,8 +29,8 @@ class Standing:
         """Why results do not claim `calibrated`."""
         return self._mismatch
 
-    def distrust(self, um_per_px: float) -> tuple[str, ...]:
-        """Review reasons, beside `uncalibrated`, for the cells of a frame at this scale."""
+    def distrust(self, survey: Survey) -> tuple[str, ...]:
+        """Review reasons, beside `uncalibrated`, for the cells of this frame."""
         return ()
 
     def observe(self, survey: Survey, verdicts: list[Verdict]) -> None:
@@ -62,19 +62,24 @@ class Calibrated(Standing):
             )
         return self._drift.problem
 
-    def distrust(self, um_per_px: float) -> tuple[str, ...]:
-        if not same_scale(um_per_px, self.um_per_px):
+    def distrust(self, survey: Survey) -> tuple[str, ...]:
+        if self._is_off_scale(survey):
             return ("magnification",)
         return ("drift",) if self._drift.problem else ()
 
     def observe(self, survey: Survey, verdicts: list[Verdict]) -> None:
-        if not same_scale(survey.um_per_px, self.um_per_px):
-            self._off_scale = [*self._off_scale, survey.um_per_px][-OFF_SCALE_FRAMES:]
+        if self._is_off_scale(survey):
+            scale = survey.measured_um_per_px or survey.um_per_px
+            self._off_scale = [*self._off_scale, scale][-OFF_SCALE_FRAMES:]
             return
         self._off_scale = []
         for sighting, verdict in zip(survey.sightings, verdicts, strict=True):
             known = verdict.label in self._labelled
-            self._drift.add(appearance(sighting.crop), verdict.novelty if known else math.nan)
+            looks = appearance(sighting.crop, survey.measured_um_per_px)
+            self._drift.add(looks, verdict.novelty if known else math.nan)
+
+    def _is_off_scale(self, survey: Survey) -> bool:
+        return off_scale(survey.um_per_px, survey.sightings[0].faults, self.um_per_px)
 
 
 def mismatch(calibration: Calibration, config: Config, bundle: str, precision: str) -> str | None:
