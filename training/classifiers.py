@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from agent.errors import UserError
 from agent.models.classes import admits, reported_class
 from training.augment.crops import CropMaker
 from training.loop import mixed_precision, optimise, parameter_groups, training_device
@@ -91,9 +92,13 @@ class Lessons:
 
 def new_network(recipe: NetworkRecipe, classes: int) -> CellNetwork:
     torch.manual_seed(0)
-    return build_network(
-        recipe.architecture, classes, recipe.dropout, recipe.weights, recipe.options
-    )
+    try:
+        return build_network(
+            recipe.architecture, classes, recipe.dropout, recipe.weights, recipe.options
+        )
+    except Exception as error:  # the hub, timm and torch each have their own kinds
+        source = recipe.weights or "random weights"
+        raise UserError(f"cannot make {recipe.architecture} from {source}: {error}") from error
 
 
 def fit_teacher(lessons: Lessons, recipe: ClassifierRecipe, work: Path) -> CellNetwork | None:
@@ -114,7 +119,7 @@ def fit_teacher(lessons: Lessons, recipe: ClassifierRecipe, work: Path) -> CellN
         teacher,
         parameter_groups(teacher.trunk, rate, decay)
         + parameter_groups(teacher.output, 10 * rate, decay),
-        steps=lessons.steps(recipe.teacher.epochs),
+        steps=lessons.steps(recipe.teacher.length * recipe.epochs),
         losses=losses,
         validate=lambda: lessons.validate({"teacher": teacher}),
         checkpoint=work / "teacher.pt",

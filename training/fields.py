@@ -7,12 +7,16 @@ import numpy as np
 from scipy.ndimage import percentile_filter
 
 from agent.vision.crop import cut_square, resize
+from agent.vision.finder import UM_PER_PX, Finder
 from training.sources import SOURCE_PX, SOURCE_UM, WHITE
 
 FIELD_UM_PER_PX = 0.18
 BACKGROUND_UM = 30
 COARSE_STEP = 12
 RANDOM_ARTEFACTS = 3
+FAINT_SCORE = 0.04
+STRAY_SCORE = 0.3
+MOST_FALSE_HITS = 3
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,24 @@ class Field:
             pixels[y0:y1, x0:x1] = WHITE
         return pixels
 
+    def has_strays(self, finder: Finder) -> bool:
+        """A few unlabelled frames do hold a white cell, which must not be taught as nothing."""
+        return len(self._unboxed(finder, STRAY_SCORE)) > 0
+
+    def false_hits(self, finder: Finder) -> np.ndarray:
+        """Rows of x, y where the finder comes nearest to seeing a cell that is not there."""
+        hits = self._unboxed(finder, FAINT_SCORE)
+        return hits[np.argsort(-hits[:, 3])[:MOST_FALSE_HITS], :2]
+
+    def _unboxed(self, finder: Finder, min_score: float) -> np.ndarray:
+        zoom = self.um_per_px / UM_PER_PX
+        picture = resize(self.pixels, *(round(side * zoom) for side in self.pixels.shape[1::-1]))
+        hits = finder(picture).cells(min_score) / (zoom, zoom, zoom, 1)
+        return hits[[not self._in_a_box(x, y) for x, y, *_ in hits]]
+
+    def _in_a_box(self, x: float, y: float) -> bool:
+        return any(x0 <= x <= x1 and y0 <= y <= y1 for x0, y0, x1, y1 in self.boxes)
+
     def artefacts(self, false_hits: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         """Source crops with no white cell: at `false_hits` (rows of x, y) and at random."""
         side = SOURCE_UM / self.um_per_px
@@ -37,9 +59,7 @@ class Field:
         places = [*false_hits, *rng.uniform(margin, extent - margin, (RANDOM_ARTEFACTS, 2))]
         pixels = self.without_cells()
         return [
-            cut_square(pixels, x, y, side, SOURCE_PX)
-            for x, y in places
-            if not any(x0 <= x <= x1 and y0 <= y <= y1 for x0, y0, x1, y1 in self.boxes)
+            cut_square(pixels, x, y, side, SOURCE_PX) for x, y in places if not self._in_a_box(x, y)
         ]
 
 

@@ -83,6 +83,10 @@ class Bundle:
             partial.replace(folder / name)
         return cls(folder, manifest)
 
+    def copy(self, folder: Path) -> "Bundle":
+        files = {name: self.read(name) for name in self.manifest.sha256}
+        return self.write(folder, self.manifest, files)
+
     @cached_property
     def id(self) -> str:
         """Changes with anything that can change a result."""

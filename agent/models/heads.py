@@ -60,24 +60,3 @@ def dropout_masks(seed: int, member: int, passes: int, width: int, rate: float) 
     # RandomState's stream is frozen across NumPy releases; stored calibrations depend on that.
     kept = np.random.RandomState([seed, member]).random_sample((passes, width)) >= rate
     return (kept / (1 - rate)).astype(np.float32)
-
-
-class DropoutPasses:
-    """Every pass of every member, with the masks folded into one matrix a member."""
-
-    def __init__(self, bundle: Bundle, outputs: dict[str, Linear]) -> None:
-        manifest = bundle.manifest
-        self._passes = manifest.passes
-        self._layers = {}
-        for index, (name, member) in enumerate(manifest.members.items()):
-            weight, bias = outputs[name].weight, outputs[name].bias
-            masks = dropout_masks(
-                manifest.dropout_seed, index, manifest.passes, len(weight), member.dropout
-            )
-            masked = (masks.T[:, :, None] * weight[:, None, :]).reshape(len(weight), -1)
-            self._layers[name] = Linear(masked, np.tile(bias, manifest.passes))
-
-    def __call__(self, features: dict[str, np.ndarray]) -> np.ndarray:
-        """Logits, shaped (cells, members, passes, classes)."""
-        logits = np.stack([layer(features[name]) for name, layer in self._layers.items()], axis=1)
-        return logits.reshape(*logits.shape[:2], self._passes, -1)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -27,24 +28,25 @@ class Reading:
 
     maps: np.ndarray
 
-    def _pooled(self, channel: int) -> float:
+    @cached_property
+    def _pooled(self) -> list[float]:
         """Places count by how sure the network is of the scale there: red cells, above all."""
-        precision = self.maps[SCALE_PRECISION]
-        weights = np.exp(2 * (precision - precision.max()))
-        return float((self.maps[channel] * weights).sum() / weights.sum())
+        places = self.maps.reshape(len(self.maps), -1)
+        weights = np.exp(2 * (places[SCALE_PRECISION] - places[SCALE_PRECISION].max()))
+        return (places @ weights / weights.sum()).tolist()
 
     @property
     def um_per_px(self) -> float:
-        return UM_PER_PX * math.exp(self._pooled(SCALE))
+        return UM_PER_PX * math.exp(self._pooled[SCALE])
 
     @property
     def scale_error(self) -> float:
         """The relative error that the network expects of the scale at one place."""
-        return math.exp(-self._pooled(SCALE_PRECISION))
+        return math.exp(-self._pooled[SCALE_PRECISION])
 
     @property
     def is_smear(self) -> bool:
-        return self._pooled(SMEAR) > 0
+        return self._pooled[SMEAR] > 0
 
     def cells(self, min_score: float = MIN_SCORE) -> np.ndarray:
         """Rows of x, y, diameter and score, in the picture's pixels, in reading order."""

@@ -1,16 +1,19 @@
 """Everything that is learnt of a frame before classification."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
-import cv2
 import numpy as np
 
 from agent.models.backend import Backend
 from agent.models.bundle import Bundle
+from agent.vision.crop import cut_square
+from agent.vision.finder import Finder
 from agent.vision.frame import Frame
+from agent.vision.quality import Fault, crop_faults, overlaps, why_no_smear
+from agent.vision.scale import SCALES, find_scale, first_guess
 
-Fault = Literal["blur", "exposure", "edge", "overlap", "magnification"]
+TYPICAL_CELL_UM = 12
+GUESS_MARGIN = 1.5
 
 
 @dataclass(frozen=True)
@@ -28,14 +31,16 @@ class Sighting:
 class Survey:
     um_per_px: float  # the scale at which the crops were cut
     measured_um_per_px: float | None  # from this frame's red cells; None where they say too little
-    overview: np.ndarray = field(repr=False)  # the whole frame, RGB, at about 0.5 µm a pixel
+    overview: np.ndarray = field(repr=False)  # the whole frame, RGB, at about 0.6 µm a pixel
     sightings: tuple[Sighting, ...] = ()
     problem: str | None = None  # why this is no blood smear
 
 
 class Surveyor:
     def __init__(self, bundle: Bundle, backend: Backend) -> None:
-        self._manifest = bundle.manifest
+        self._finder = Finder(bundle, backend)
+        self._crop_um, self._input_px = bundle.manifest.crop_um, bundle.manifest.input_px
+        self._crop_um_per_px = self._crop_um / self._input_px
 
     def __call__(
         self,
@@ -45,17 +50,43 @@ class Surveyor:
         usual_um_per_px: float | None = None,
         centres: list[tuple[float, float]] | None = None,
     ) -> Survey:
-        scale = um_per_px or usual_um_per_px or 0.1
-        pixels = frame.pixels()
-        small = cv2.resize(pixels, None, fx=scale * 2, fy=scale * 2, interpolation=cv2.INTER_AREA)
-        if centres is None:
-            purple = cv2.GaussianBlur(small[..., 2] - small[..., 1].astype(np.float32), (0, 0), 4)
-            peaks = (purple == cv2.dilate(purple, np.ones((25, 25)))) & (purple > 35)
-            centres = [(x / scale / 2, y / scale / 2) for y, x in np.argwhere(peaks).tolist()]
-        side, size = round(self._manifest.crop_um / scale), self._manifest.input_px
-        crops = [cv2.getRectSubPix(pixels, (side, side), centre) for centre in centres]
-        sightings = tuple(
-            Sighting(x, y, 12 / scale, cv2.resize(crop, (size, size), interpolation=cv2.INTER_AREA))
-            for (x, y), crop in zip(centres, crops, strict=True)
-        )
-        return Survey(scale, scale, small, sightings)
+        """`um_per_px` is always obeyed; `usual_um_per_px` unless the frame contradicts it."""
+        expected = um_per_px or usual_um_per_px
+        # Decoding first for the crops lets the finder's smaller picture come from the same pixels.
+        frame.pixels((expected or GUESS_MARGIN * first_guess(frame)) / self._crop_um_per_px)
+        look = find_scale(frame, self._finder, expected)
+        changed = expected is not None and look.assumed != expected
+        measured = min(max(look.measured, SCALES[0]), SCALES[1])
+        scale = um_per_px or (expected if expected and not changed else measured)
+        if not look.reading.is_smear:
+            return Survey(scale, None, look.overview, problem=why_no_smear(look.overview))
+
+        found = look.reading.cells()[:, :3] / (*look.zoom, look.zoom.mean())
+        found[:, :2] = found[:, :2].clip(0, (frame.width - 1, frame.height - 1))
+        places = [(x, y) for x, y, _ in found.tolist()] if centres is None else centres
+        sightings = tuple(self._sight(frame, x, y, scale, found, changed) for x, y in places)
+        return Survey(scale, measured if look.trusted else None, look.overview, sightings)
+
+    def _sight(
+        self, frame: Frame, x: float, y: float, scale: float, found: np.ndarray, changed: bool
+    ) -> Sighting:
+        distances = np.hypot(found[:, 0] - x, found[:, 1] - y)
+        diameter = TYPICAL_CELL_UM / scale
+        if (distances < found[:, 2] / 2).any():
+            diameter = float(found[distances.argmin(), 2])
+            found = np.delete(found, distances.argmin(), axis=0)
+
+        crop = cut_cell(frame, x, y, self._crop_um / scale, self._input_px)
+        faults = crop_faults(crop, diameter * scale / self._crop_um_per_px, self._crop_um_per_px)
+        if overlaps(x, y, diameter, found):
+            faults.append("overlap")
+        if changed:
+            faults.append("magnification")
+        return Sighting(x, y, diameter, crop, tuple(faults))
+
+
+def cut_cell(frame: Frame, x: float, y: float, side: float, size: int) -> np.ndarray:
+    """`cut_square` in full-size pixels, from no more of a decode than it needs."""
+    pixels = frame.pixels(size / side)
+    zoom = pixels.shape[1] / frame.width
+    return cut_square(pixels, x * zoom, y * zoom, side * zoom, size)

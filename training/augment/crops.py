@@ -52,7 +52,7 @@ class CropMaker:
     def _random_view(
         self, sources: Tensor, draws: Draws, offset_um: tuple[float, float] = (0, 1.6)
     ) -> Tensor:
-        zoom, stretch = draws.factor(0.9, 1.11) * draws.factor(0.88, 1.11), draws.factor(0.95, 1.05)
+        zoom, stretch = draws.factor(0.82, 1.1) * draws.factor(0.88, 1.11), draws.factor(0.95, 1.05)
         mirror = 2 * draws.chance(0.5) - 1
         direction = draws.uniform(0, 2 * math.pi)
         offset = torch.cat([direction.cos(), direction.sin()], dim=1) * draws.uniform(*offset_um)

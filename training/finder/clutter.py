@@ -59,6 +59,14 @@ def add_dirt(rng: np.random.Generator, picture: np.ndarray, um_per_px: float) ->
     picture[:] = picture * np.exp(-cover[..., None] * brown * rng.uniform(0.4, 3))
 
 
+def add_pointer(rng: np.random.Generator, picture: np.ndarray) -> None:
+    """The bright arrow of a teaching microscope, or a mark that the camera software draws."""
+    tail = rng.uniform(0, len(picture), 2)
+    ends = [point.astype(int).tolist() for point in (tail, rng.normal(tail, 14))]
+    colour = (255 * rng.permutation([1, rng.integers(2), 0])).tolist()
+    cv2.arrowedLine(picture, *ends, colour, int(rng.integers(1, 6)), cv2.LINE_AA, tipLength=0.4)
+
+
 def no_smear(rng: np.random.Generator, side: int) -> np.ndarray:
     """A blank slide, a lens cap, noise, a document, or the shapes of an everyday scene."""
     spread = rng.choice([0, 2, 10, 50]) * rng.random()

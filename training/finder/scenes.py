@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from agent.errors import UserError
 from agent.vision.crop import resize
 from agent.vision.finder import UM_PER_PX
 from training.fields import Field
@@ -122,6 +123,10 @@ class Scenes:
         usable = sources.alone & (sources.splits == "train")
         self._platelets = np.flatnonzero(usable & (sources.labels == "platelet"))
         self._cells = np.flatnonzero(usable & (sources.labels != "platelet"))
+        if not (len(self._cells) and len(self._platelets)):
+            raise UserError(
+                "the finder needs `train` images of single white cells and of platelets"
+            )
         self._fields = fields
         self._boxed = [field for field in fields if len(field.boxes)] or fields
 
@@ -146,6 +151,9 @@ class Scenes:
             clutter.add_dirt(rng, scene.pixels, scene.um_per_px)
         if rng.random() < 0.08:
             clutter.write(rng, scene.pixels, lines=1)
+        if rng.random() < 0.05:
+            scene.pixels = (scene.pixels * rng.uniform(0.5, 1)).astype(np.uint8)
+            clutter.add_pointer(rng, scene.pixels)
         if kind != "cell":
             scene.frame()
         return {
@@ -173,7 +181,7 @@ class Scenes:
 
     def _collage(self, scene: Scene) -> None:
         rng = scene.rng
-        for _ in range(rng.choice([0, 1, 2], p=[0.1, 0.6, 0.3])):
+        for _ in range(rng.choice([0, 1, 2], p=[0.07, 0.58, 0.35])):
             scene.lay_red_cells(self._fields[rng.integers(len(self._fields))])
         if rng.random() < 0.35:
             for _ in range(min(int(20 * scene.um_per_px**2) + 1, 14)):

@@ -1,3 +1,4 @@
+recipe: ensemble
 classes:
   - neutrophil_band
   - neutrophil_segmented
@@ -14,8 +15,23 @@ classes:
   - platelet
   - smudge
   - artefact
-epochs: 90
-class_weights: {blast: 1.8, neutrophil_band: 0.6, metamyelocyte: 0.6, myelocyte: 0.6, promyelocyte: 0.6, platelet: 0.5, artefact: 0.4, smudge: 0.7}
+epochs: 47
+augmentation: 1.25
+# How much more often a class is drawn than its size alone would have it.
+class_weights:
+  neutrophil_band: 0.45
+  neutrophil_segmented: 0.7
+  lymphocyte: 1.4
+  reactive_lymphocyte: 0.8
+  monocyte: 1.4
+  eosinophil: 1.5
+  metamyelocyte: 0.6
+  myelocyte: 0.6
+  promyelocyte: 0.6
+  blast: 1.4
+  platelet: 0.5
+  smudge: 0.15
+  artefact: 0.4
 label_noise: {hopkins: 0.2}
 members:
   mobilenet:
@@ -37,4 +53,5 @@ teacher:
   weights: timm/vit_small_patch14_dinov2.lvd142m
   options: {img_size: 168, drop_path_rate: 0.1}
   rate: 5.0e-5
-  epochs: 20
+  length: 0.38
+  share: 0.5

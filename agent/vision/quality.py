@@ -1,0 +1,60 @@
+"""What makes a picture of a cell, or a whole frame, unfit to judge."""
+
+from typing import Literal
+
+import cv2
+import numpy as np
+
+Fault = Literal["blur", "exposure", "edge", "overlap", "magnification"]
+
+DARKEST_BACKGROUND = 60
+MIN_SHARPNESS = 0.2
+MAX_CLIPPED_SHARE = 0.6
+MIN_SEPARATION = 0.75  # of the distance at which two cells touch
+_RIM = np.exp(2j * np.pi * np.arange(24) / 24)
+
+
+def sharpness(crop: np.ndarray, um_per_px: float) -> float:
+    """The strength of detail near 1.5 µm against that near 6 µm, whatever the contrast."""
+    quarter = len(crop) // 8
+    green = crop[quarter:-quarter, quarter:-quarter, 1]
+    side = max(16, round(len(green) * um_per_px / 0.375))
+    fine = cv2.resize(green, (side, side), interpolation=cv2.INTER_AREA).astype(np.float32)
+    coarse = cv2.pyrDown(cv2.pyrDown(fine))
+    detail, shapes = (
+        cv2.meanStdDev(cv2.Laplacian(level, -1))[1].item() for level in (fine, coarse)
+    )
+    return detail / (shapes + 1e-3)
+
+
+def crop_faults(crop: np.ndarray, diameter_px: float, um_per_px: float) -> list[Fault]:
+    """The faults of the cell in the middle of `crop`, whose pixels the arguments refer to."""
+    sparse = crop[::8, ::8]
+    background = int(sparse.max())
+    rim = (len(crop) / 2) * (1 + 1j) + _RIM * min(0.45 * diameter_px, len(crop) / 2 - 1)
+    # Beyond the frame a crop is black, as is the surround of an eyepiece.
+    cut = np.count_nonzero(
+        crop[rim.imag.astype(int), rim.real.astype(int)].max(1) < 0.1 * background
+    )
+    clipped = np.count_nonzero(sparse[..., 1] >= 253) / sparse[..., 1].size
+    found: dict[Fault, bool] = {
+        "blur": sharpness(crop, um_per_px) < MIN_SHARPNESS,
+        "exposure": background < DARKEST_BACKGROUND or clipped > MAX_CLIPPED_SHARE,
+        "edge": cut >= 2,
+    }
+    return [fault for fault, present in found.items() if present]
+
+
+def overlaps(x: float, y: float, diameter: float, others: np.ndarray) -> bool:
+    """`others` holds rows of x, y and diameter."""
+    touching = (others[:, 2] + diameter) / 2
+    return bool((np.hypot(others[:, 0] - x, others[:, 1] - y) < MIN_SEPARATION * touching).any())
+
+
+def why_no_smear(overview: np.ndarray) -> str:
+    """For a frame in which the finder sees no blood."""
+    if np.percentile(overview, 99) < DARKEST_BACKGROUND:
+        return "not a blood smear: the picture is dark (lamp off, or light path closed?)"
+    if overview.std(axis=(0, 1)).max() < 4:
+        return "not a blood smear: the picture is blank"
+    return "not a blood smear: no blood cells can be made out in the picture"

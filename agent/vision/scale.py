@@ -1,0 +1,82 @@
+"""Finding the scale at which a frame looks right to the finder."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from agent.vision.crop import resize
+from agent.vision.finder import UM_PER_PX, Finder, Reading
+from agent.vision.frame import Frame
+
+SCALES = (0.008, 0.5)  # µm a pixel
+WIDE_FIELD_UM_PER_PX = 0.25
+SETTLED = 1.15
+# Objectives differ by 1.5 times or more; red cells, even in anaemia, by much less than this.
+OTHER_MAGNIFICATION = 1.33
+MAX_SCALE_ERROR = 0.2
+MAX_STEPS = 4
+
+
+def ratio(first: float, second: float) -> float:
+    return max(first / second, second / first)
+
+
+@dataclass(frozen=True)
+class Look:
+    """The finder's reading of a frame that was shrunk as if its scale were `assumed`."""
+
+    assumed: float
+    overview: np.ndarray
+    reading: Reading
+    zoom: np.ndarray  # overview pixels for each frame pixel, across and down
+
+    @property
+    def measured(self) -> float:
+        return float(self.reading.um_per_px * self.zoom.mean())
+
+    @property
+    def trusted(self) -> bool:
+        return self.reading.is_smear and self.reading.scale_error < MAX_SCALE_ERROR
+
+    def contradicts(self, um_per_px: float) -> bool:
+        return self.trusted and ratio(self.measured, um_per_px) > OTHER_MAGNIFICATION
+
+
+def look_at(frame: Frame, finder: Finder, assumed: float) -> Look:
+    zoom = min(assumed, SCALES[1]) / UM_PER_PX
+    size = np.maximum(np.round([frame.width * zoom, frame.height * zoom]), 1).astype(int)
+    overview = resize(frame.pixels(zoom), *size.tolist())
+    return Look(assumed, overview, finder(overview), size / (frame.width, frame.height))
+
+
+def first_guess(frame: Frame) -> float:
+    """More pixels mostly mean finer ones, and only partly a wider field."""
+    side = max(frame.width, frame.height)
+    return min(3.4 * math.sqrt(side), 192) * UM_PER_PX / side
+
+
+def settle(frame: Frame, finder: Finder, look: Look) -> Look:
+    """Look again at each measured scale, until the measurement bears it out."""
+    for _ in range(MAX_STEPS):
+        measured = min(max(look.measured, SCALES[0]), SCALES[1])
+        if not look.reading.is_smear or ratio(measured, look.assumed) < SETTLED:
+            break
+        look = look_at(frame, finder, measured)
+    return look
+
+
+def find_scale(frame: Frame, finder: Finder, expected: float | None) -> Look:
+    """A look at the `expected` scale or, if the frame plainly has another, at that one."""
+    if expected:
+        first = look_at(frame, finder, expected)
+        if first.trusted and not first.contradicts(expected):
+            return first
+        other = find_scale(frame, finder, None)
+        return other if other.contradicts(expected) else first
+    look = settle(frame, finder, look_at(frame, finder, first_guess(frame)))
+    if not look.trusted and 2 * look.assumed < WIDE_FIELD_UM_PER_PX:
+        # The first guess can shrink the red cells of a very wide field to specks.
+        wide = settle(frame, finder, look_at(frame, finder, WIDE_FIELD_UM_PER_PX))
+        return wide if wide.trusted else look
+    return look

@@ -1,0 +1,152 @@
+"""LABELS to training material. Only `train` rows, and unlabelled frames, ever reach a weight."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from agent.errors import UnreadableImage, UserError
+from agent.parallel import ordered_map
+from agent.pipeline import Pipeline
+from agent.site.cells import LabelledCells
+from agent.site.collect import collect, measure_scale
+from agent.site.labels import Record
+from agent.site.terminal import progress_bar
+from agent.vision.finder import Finder
+from agent.vision.frame import Frame
+from agent.vision.survey import cut_cell
+from calibration.folds import assign_folds, sample_evenly
+from training.fields import FIELD_UM_PER_PX, Field, make_field
+from training.recipe import BaseRecipe
+from training.sources import SOURCE_PX, SOURCE_UM, Sources, make_source
+
+OWN_SPLIT = ("train",) * 8 + ("val", "calibration")
+FEWEST_TO_SPLIT = 10  # patients, or cells where none is named
+EXAMPLES_PER_CLASS = 400
+
+
+def _patient_numbers(records: Sequence[Record]) -> np.ndarray:
+    names = [f"{record.site}/{record.patient or record.path}" for record in records]
+    return np.unique(names, return_inverse=True)[1]
+
+
+def with_splits(records: Sequence[Record]) -> list[Record]:
+    """Rows that name no split are divided by patient: 80% train, 10% val, 10% calibration."""
+    named = [record for record in records if record.split]
+    rest = [record for record in records if not record.split]
+    patients = _patient_numbers(rest)
+    folds = np.zeros(len(rest), int)
+    if len(set(patients)) >= FEWEST_TO_SPLIT:
+        labels = np.array([record.label or "" for record in rest])
+        folds = assign_folds(labels, patients, len(OWN_SPLIT))
+    return named + [replace(r, split=OWN_SPLIT[fold]) for r, fold in zip(rest, folds, strict=True)]
+
+
+class Dataset:
+    """`pipeline` measures unknown scales, and its finder supplies the false hits."""
+
+    def __init__(self, records: Sequence[Record], recipe: BaseRecipe, pipeline: Pipeline) -> None:
+        used = ("train", "val", "calibration", "unlabelled")
+        self._records = [record for record in with_splits(records) if record.split in used]
+        if not any(record.split == "train" and record.label for record in self._records):
+            raise UserError("there is nothing to train on: no labelled row has the split `train`")
+        self._recipe = recipe
+        self._pipeline = pipeline
+
+    def cells(self, *splits: str) -> list[Record]:
+        return [
+            record
+            for record in self._records
+            if record.label
+            and record.split in splits
+            and record.site not in self._recipe.untyped_sites
+        ]
+
+    @cached_property
+    def scales(self) -> dict[str | None, float]:
+        scales = {}
+        for site in {record.site for record in self._records}:
+            scale = (
+                self._pipeline.config.um_per_px
+                or self._recipe.um_per_px.get(site or "")
+                or measure_scale(self._pipeline, [r for r in self._records if r.site == site])
+            )
+            if scale is None:
+                raise UserError(
+                    f"no image of {site or 'the data'} can be read to measure its scale"
+                )
+            scales[site] = scale
+        return scales
+
+    @cached_property
+    def fields(self) -> list[Field]:
+        """Frames in which every cell is accounted for: unlabelled ones, and untyped sites'."""
+        frames = defaultdict(list)
+        for record in self._records:
+            complete = record.label is None or record.site in self._recipe.untyped_sites
+            if complete and record.split in ("train", "unlabelled"):
+                frames[record.path].append(record)
+
+        def read(rows: list[Record]) -> Field:
+            frame, scale = _open(rows[0]), self.scales[rows[0].site]
+            pixels = frame.pixels(scale / FIELD_UM_PER_PX)
+            zoom = pixels.shape[1] / frame.width
+            boxes = np.array([row.box for row in rows if row.box]) * zoom
+            return make_field(pixels, scale / zoom, boxes)
+
+        return [f for f in ordered_map(read, frames.values()) if not f.has_strays(self._finder)]
+
+    def sources(self, folder: Path) -> Sources:
+        """Kept in `folder`, so that a resumed run does not cut them again."""
+        if not folder.exists():
+            records, rng = self.cells("train", "val"), np.random.default_rng(0)
+            artefacts = [
+                crop
+                for field in self.fields
+                for crop in field.artefacts(field.false_hits(self._finder), rng)
+            ]
+            rows = [(record.label, record.site or "", record.split) for record in records]
+            rows += [("artefact", "", "train")] * len(artefacts)
+
+            def made() -> Iterator[tuple[np.ndarray, bool]]:
+                yield from ordered_map(self._source, records)
+                yield from (make_source(crop, "artefact") for crop in artefacts)
+
+            pixels = np.empty((len(rows), SOURCE_PX, SOURCE_PX, 4), np.uint8)
+            alone = np.empty(len(rows), bool)
+            for index, source in enumerate(progress_bar(made(), "Cutting cells", len(rows))):
+                pixels[index], alone[index] = source
+            Sources(pixels, alone, *np.array(rows).T).save(folder)
+        return Sources.load(folder)
+
+    def features(self, trained: Pipeline, split: str) -> LabelledCells:
+        """A split as the trained bundle sees it in service; of `train`, a sample."""
+        records = self.cells(split)
+        if split == "train":
+            labels = np.array([f"{record.site}/{record.label}" for record in records])
+            chosen = sample_evenly(labels, _patient_numbers(records), EXAMPLES_PER_CLASS)
+            records = [records[index] for index in chosen]
+        return collect(trained, records, self.scales, progress_bar, cut_missed=True).cells
+
+    @cached_property
+    def _finder(self) -> Finder:
+        return Finder(self._pipeline.bundle, self._pipeline.backend)
+
+    def _source(self, record: Record) -> tuple[np.ndarray, bool]:
+        frame = _open(record)
+        x0, y0, x1, y1 = record.box or (0, 0, frame.width, frame.height)
+        side = SOURCE_UM / self.scales[record.site]
+        crop = cut_cell(frame, (x0 + x1) / 2, (y0 + y1) / 2, side, SOURCE_PX)
+        return make_source(crop, record.label or "")
+
+
+def _open(record: Record) -> Frame:
+    try:
+        frame = Frame.read(record.path)
+        frame.pixels()
+    except UnreadableImage as error:
+        raise UserError(f"{record.where}: {error}") from error
+    return frame

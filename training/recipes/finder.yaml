@@ -1,0 +1,4 @@
+recipe: finder
+steps: 8000
+batch: 128
+augmentation: 1.2

@@ -1,0 +1,67 @@
+"""A bundle's files back into torch, to start a further run from them."""
+
+import onnx
+import torch
+from onnx import numpy_helper
+from torch import Tensor, nn
+
+from agent.errors import UserError
+from agent.models.bundle import Bundle
+from agent.models.heads import read_layers
+from training.networks import CellNetwork
+
+
+def convolution_weights(graph: bytes) -> list[list[Tensor]]:
+    """Each convolution's weight and bias, in the order in which they run."""
+    model = onnx.load_from_string(graph).graph
+    values = {w.name: torch.tensor(numpy_helper.to_array(w)).float() for w in model.initializer}
+    for node in model.node:
+        if node.op_type in ("Cast", "Identity") and node.input[0] in values:
+            values[node.output[0]] = values[node.input[0]]
+    return [[values[name] for name in n.input[1:]] for n in model.node if n.op_type == "Conv"]
+
+
+@torch.no_grad()
+def restore_convolutions(network: nn.Module, graph: bytes, images: Tensor) -> None:
+    """Export folded each batch norm into its convolution. Here the norm is rebuilt around the
+    statistics of `images` so that it only adds the bias, in training as in evaluation."""
+    stored = iter(convolution_weights(graph))
+    waiting: list[Tensor] = []
+
+    def restore(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if isinstance(layer, nn.Conv2d):
+            weight, *waiting[:] = next(stored, [torch.empty(0)])
+            if weight.shape != layer.weight.shape:
+                raise UserError("the bundle's network is not of the recipe's architecture")
+            layer.weight.copy_(weight)
+            if layer.bias is not None:
+                layer.bias.copy_(waiting.pop())
+        elif isinstance(layer, nn.BatchNorm2d):
+            variance, mean = torch.var_mean(inputs[0], dim=(0, 2, 3))
+            scale, shift = (variance + layer.eps).sqrt(), mean + sum(waiting)
+            values = {"running_mean": mean, "running_var": variance, "weight": scale, "bias": shift}
+            layer.load_state_dict(layer.state_dict() | values)
+
+    hooks = [layer.register_forward_pre_hook(restore) for layer in network.modules()]
+    network.eval()(images)
+    for hook in hooks:
+        hook.remove()
+
+
+@torch.no_grad()
+def restore_member(
+    network: CellNetwork, name: str, classes: tuple[str, ...], bundle: Bundle, images: Tensor
+) -> None:
+    """A class that the bundle lacks keeps its random output weights."""
+    if name not in bundle.manifest.members:
+        raise UserError(f"{bundle.folder} has no member called {name} to start from")
+    restore_convolutions(network.trunk, bundle.graph(bundle.manifest.members[name].trunk), images)
+    if network.hidden:
+        hidden = read_layers(bundle, "hidden")[name]
+        network.hidden.weight.copy_(torch.tensor(hidden.weight.T))
+        network.hidden.bias.copy_(torch.tensor(hidden.bias))
+    output = read_layers(bundle, "output")[name]
+    for old, label in enumerate(bundle.manifest.classes):
+        if label in classes:
+            network.output.weight[classes.index(label)] = torch.tensor(output.weight[:, old])
+            network.output.bias[classes.index(label)] = float(output.bias[old])
