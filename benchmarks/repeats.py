@@ -74,15 +74,17 @@ def overlapping_pairs(pipeline, files, seed=0):
 
 
 def merges_within(pipeline, files):
-    """Pairs of files that were merged when these single-cell captures were made one case."""
-    atlas, pairs, usual = Atlas(), [], None
+    """Pairs of (file, x, y) that were merged when these captures were made one case."""
+    atlas, pairs, places, usual = Atlas(), [], {}, None
     for file in files:
         frame = Frame.read(file)
-        centres = [(frame.width / 2, frame.height / 2)]
-        survey = pipeline.survey(frame, usual_um_per_px=usual, centres=centres)
-        usual = usual or survey.um_per_px
+        survey = pipeline.survey(frame, usual_um_per_px=usual)
+        usual = usual or survey.measured_um_per_px
+        for index, seen in enumerate(survey.sightings):
+            places[f"{file}-{index}"] = str(file), round(seen.x), round(seen.y)
         if survey.sightings:
-            pairs += [(file, was) for was in add_field(atlas, survey, frame.width, file).values()]
+            merged = add_field(atlas, survey, frame.width, file)
+            pairs += [(places[f"{file}-{index}"], places[was]) for index, was in merged.items()]
     return pairs
 
 
@@ -108,7 +110,7 @@ def main():
         pairs = [pair for files in patients.values() for pair in merges_within(pipeline, files)]
         print(f"hopkins: {len(pairs)} merged among {sum(map(len, patients.values()))} captures")
         for pair in pairs:
-            print(*pair)
+            print(*pair[0], *pair[1])
 
 
 if __name__ == "__main__":

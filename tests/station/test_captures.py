@@ -47,8 +47,7 @@ def test_real_fields_reach_a_subscriber(station, heard, sample):
         for name, its_boxes in boxes_by_capture.items()
         for box in its_boxes
     ]
-    counted = [cell for cell in cells if cell["label"] not in ("platelet", "artefact")]
-    boxed = [any(inside(c, box) for box in boxes_by_capture[c["capture"]]) for c in counted]
+    boxed = [any(inside(c, box) for box in boxes_by_capture[c["capture"]]) for c in cells]
     print(
         f"boxed cells found {sum(found)}/{len(found)}, found cells boxed {sum(boxed)}/{len(boxed)}"
     )
