@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
 from agent.errors import UserError
 from agent.strict import StrictModel, explain
@@ -50,9 +50,16 @@ class Manifest(StrictModel):
     passes: int = Field(gt=0)
     dropout_seed: int = Field(ge=0)
     networks: dict[FileName, Network]
-    members: dict[FileName, Member]
+    members: dict[FileName, Member] = Field(min_length=1)
     credits: tuple[str, ...] = ()
     sha256: dict[FileName, str] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _has_its_networks(self) -> "Manifest":
+        needed = {FINDER, *(member.trunk for member in self.members.values())}
+        if missing := needed - set(self.networks):
+            raise ValueError(f"networks lacks {', '.join(sorted(missing))}")
+        return self
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ SETTLED = 1.15
 OTHER_MAGNIFICATION = 1.33
 MAX_SCALE_ERROR = 0.2
 MAX_STEPS = 4
+NARROWEST_FIELD_UM = 7  # less cannot hold a cell
 
 
 def ratio(first: float, second: float) -> float:
@@ -33,11 +34,17 @@ class Look:
 
     @property
     def measured(self) -> float:
-        return float(self.reading.um_per_px * self.zoom.mean())
+        return min(max(self.reading.um_per_px * float(self.zoom.mean()), SCALES[0]), SCALES[1])
+
+    @property
+    def is_smear(self) -> bool:
+        return (
+            min(self.overview.shape[:2]) >= NARROWEST_FIELD_UM / UM_PER_PX and self.reading.is_smear
+        )
 
     @property
     def trusted(self) -> bool:
-        return self.reading.is_smear and self.reading.scale_error < MAX_SCALE_ERROR
+        return self.is_smear and self.reading.scale_error < MAX_SCALE_ERROR
 
     def contradicts(self, um_per_px: float) -> bool:
         return self.trusted and ratio(self.measured, um_per_px) > OTHER_MAGNIFICATION
@@ -59,10 +66,9 @@ def first_guess(frame: Frame) -> float:
 def settle(frame: Frame, finder: Finder, look: Look) -> Look:
     """Look again at each measured scale, until the measurement bears it out."""
     for _ in range(MAX_STEPS):
-        measured = min(max(look.measured, SCALES[0]), SCALES[1])
-        if not look.reading.is_smear or ratio(measured, look.assumed) < SETTLED:
+        if not look.is_smear or ratio(look.measured, look.assumed) < SETTLED:
             break
-        look = look_at(frame, finder, measured)
+        look = look_at(frame, finder, look.measured)
     return look
 
 

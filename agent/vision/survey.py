@@ -10,7 +10,7 @@ from agent.vision.crop import cut_square
 from agent.vision.finder import Finder
 from agent.vision.frame import Frame
 from agent.vision.quality import Fault, crop_faults, overlaps, why_no_smear
-from agent.vision.scale import SCALES, find_scale, first_guess
+from agent.vision.scale import find_scale, first_guess
 
 TYPICAL_CELL_UM = 12
 GUESS_MARGIN = 1.5
@@ -56,16 +56,15 @@ class Surveyor:
         frame.pixels((expected or GUESS_MARGIN * first_guess(frame)) / self._crop_um_per_px)
         look = find_scale(frame, self._finder, expected)
         changed = expected is not None and look.assumed != expected
-        measured = min(max(look.measured, SCALES[0]), SCALES[1])
-        scale = um_per_px or (expected if expected and not changed else measured)
-        if not look.reading.is_smear:
+        scale = um_per_px or (expected if expected and not changed else look.measured)
+        if not look.is_smear:
             return Survey(scale, None, look.overview, problem=why_no_smear(look.overview))
 
         found = look.reading.cells()[:, :3] / (*look.zoom, look.zoom.mean())
         found[:, :2] = found[:, :2].clip(0, (frame.width - 1, frame.height - 1))
         places = [(x, y) for x, y, _ in found.tolist()] if centres is None else centres
         sightings = tuple(self._sight(frame, x, y, scale, found, changed) for x, y in places)
-        return Survey(scale, measured if look.trusted else None, look.overview, sightings)
+        return Survey(scale, look.measured if look.trusted else None, look.overview, sightings)
 
     def _sight(
         self, frame: Frame, x: float, y: float, scale: float, found: np.ndarray, changed: bool

@@ -1,0 +1,61 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch", reason="needs the `train` extra")
+
+from agent.site.labels import Record, read_labels
+from training.augment.crops import CropMaker
+from training.dataset import Dataset, with_splits
+from training.ensemble import taught_classes
+from training.recipe import load_recipe
+
+
+def test_an_own_split_keeps_each_patient_on_one_side():
+    records = [
+        Record(Path(f"{n}.jpg"), ["blast", "monocyte"][n % 2], f"p{n % 23}") for n in range(400)
+    ]
+    sides = {(record.patient, record.split) for record in with_splits(records)}
+    assert len(sides) == 23
+    assert {split for _, split in sides} == {"train", "val", "calibration"}
+
+
+def test_reserved_rows_never_become_training_material(pipeline, drawn_labels, tmp_path):
+    splits = ["train", "val", "calibration", "test", "external", "unfamiliar"]
+    records = [Record(drawn_labels / f"{n}.jpg", "blast", split=s) for n, s in enumerate(splits, 1)]
+    records.append(Record(drawn_labels / "9.jpg", "monocyte", split="train", site="bccd"))
+    sources = Dataset(records, load_recipe("ensemble"), pipeline).sources(tmp_path / "sources")
+    typed = sources.labels != "artefact"
+    assert sources.splits[typed].tolist() == ["train", "val"]
+    assert set(sources.labels[typed]) == {"blast"}
+
+
+def test_classes_follow_the_labels():
+    wanted = load_recipe("ensemble").classes
+    assert taught_classes(wanted, {"myeloblast", "neutrophil"}) == ("blast", "neutrophil")
+    fine = taught_classes(wanted, {"neutrophil_band", "neutrophil_segmented", "neutrophil"})
+    assert fine == ("neutrophil_band", "neutrophil_segmented")
+
+
+@pytest.fixture(scope="module")
+def sources(pipeline, drawn_labels, tmp_path_factory):
+    dataset = Dataset(read_labels(drawn_labels / "cells.csv"), load_recipe("ensemble"), pipeline)
+    return dataset.sources(tmp_path_factory.mktemp("work") / "sources")
+
+
+def test_outlines_match_the_drawn_cells(sources):
+    diameters = 2 * np.sqrt((sources.pixels[..., 3] > 0).sum((1, 2)) / np.pi) * 30 / 192
+    for label, drawn_um in {"neutrophil": 12.5, "lymphocyte": 8.6, "blast": 14.5}.items():
+        assert np.median(diameters[sources.labels == label]) == pytest.approx(drawn_um, rel=0.15)
+
+
+def test_augmentation_is_seeded_varied_and_in_range(sources):
+    same = torch.tensor(sources.pixels[[0] * 24])
+    batches = []
+    for _ in range(2):
+        torch.manual_seed(0)
+        batches.append(CropMaker(24, 64, 1.5).augmented(same, torch.ones(24), same))
+    assert torch.equal(*batches)
+    assert 0 <= batches[0].min() <= batches[0].max() <= 1
+    assert batches[0].mean((2, 3)).std(0).min() > 0.03
