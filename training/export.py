@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from training.networks import CellNetwork
 
 OPSET = 17
-SMALLEST_HALVED = 256  # biases and constants stay FP32: they cost little and carry the precision
 
 
 class FromBytes(nn.Module):
@@ -54,9 +53,10 @@ def export_graph(network: nn.Module, side: int, *, any_size: bool = False) -> by
 
 def store_as_half(graph: onnx.GraphProto) -> None:
     casts = []
+    learnt = {name for node in graph.node if node.op_type == "Conv" for name in node.input[1:]}
     for weight in graph.initializer:
         values, name = numpy_helper.to_array(weight), weight.name
-        if values.dtype == np.float32 and values.ndim > 1 and values.size >= SMALLEST_HALVED:
+        if name in learnt:
             weight.CopyFrom(numpy_helper.from_array(values.astype(np.float16), f"{name}.half"))
             casts.append(helper.make_node("Cast", [weight.name], [name], to=onnx.TensorProto.FLOAT))
     nodes = [*casts, *graph.node]

@@ -49,7 +49,9 @@ MORPHOLOGIES = {
     "immature_granulocyte": Morphology(
         15, (0.33, 0.52, 0.22), (0.95, 1.4, 0.55), (2, 2), 0.48, 0.4, 0.8, 0.17, (0.35, 0.6, 0.28)
     ),
-    "blast": Morphology(14.5, (0.8, 0.8, 0.18), OPEN, (1, 1), 0.82, 0.09, clumping=0.07, nucleoli=3),
+    "blast": Morphology(
+        14.5, (0.8, 0.8, 0.18), OPEN, (1, 1), 0.82, 0.09, clumping=0.07, nucleoli=3
+    ),
     "erythroblast": Morphology(
         9, (0.38, 0.55, 0.36), (1.9, 2.2, 1.15), (1, 1), 0.52, 0.17, clumping=0.1
     ),

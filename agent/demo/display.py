@@ -81,7 +81,7 @@ def showing_results(address: Address) -> Iterator[None]:
                 link.acknowledge(message)
                 if message.topic == LAST_WORD:
                     return
-                display.hear(message.topic.rpartition("/")[2], message.payload)
+                display.hear(message.topic.rpartition("/")[2], bytes(message.payload))
 
     dialler = Dialler(address, MqttSettings(protocol="3.1.1"), anonymous=True)
     with closing(dialler.connect("wbc-demo")) as link, ThreadPoolExecutor(1) as thread:

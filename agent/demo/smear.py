@@ -63,8 +63,8 @@ class Microscope:
                 stage.add(draw_cell(rng, "platelet"), *place)
         density = stage.density[MARGIN_PX:-MARGIN_PX, MARGIN_PX:-MARGIN_PX]
         light = cv2.GaussianBlur(np.exp(-density) * LAMP, (0, 0), rng.uniform(0.5, 0.9))
-        light += 1.5 * rng.standard_normal((stage.height, stage.width, 1), np.float32)
-        return light.clip(0, 255).astype(np.uint8)
+        noise = 1.5 * rng.standard_normal((stage.height, stage.width, 1), np.float32)
+        return (light + noise).clip(0, 255).astype(np.uint8)
 
 
 class _Stage:

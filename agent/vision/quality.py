@@ -37,7 +37,7 @@ def crop_faults(crop: np.ndarray, diameter_px: float, um_per_px: float) -> list[
         crop[rim.imag.astype(int), rim.real.astype(int)].max(1) < 0.1 * background
     )
     clipped = np.count_nonzero(sparse[..., 1] >= 253) / sparse[..., 1].size
-    found: dict[Fault, bool] = {
+    found: dict[Fault, bool | np.bool_] = {
         "blur": sharpness(crop, um_per_px) < MIN_SHARPNESS,
         "exposure": background < DARKEST_BACKGROUND or clipped > MAX_CLIPPED_SHARE,
         "edge": cut >= 2,

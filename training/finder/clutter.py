@@ -7,7 +7,7 @@ import numpy as np
 
 
 def random_colour(rng: np.random.Generator) -> list[int]:
-    grey = rng.choice([10, 245, rng.integers(256)])
+    grey = rng.choice([10, 245, int(rng.integers(256))])
     return np.clip(grey + rng.normal(0, rng.choice([3, 60]), 3), 0, 255).astype(int).tolist()
 
 
@@ -42,7 +42,7 @@ def write(rng: np.random.Generator, picture: np.ndarray, lines: int) -> None:
 def add_dirt(rng: np.random.Generator, picture: np.ndarray, um_per_px: float) -> None:
     """Dust, a fibre or a bubble: grey or brown, and often out of focus."""
     side = len(picture)
-    cover = np.zeros((side, side), np.float32)
+    cover: np.ndarray = np.zeros((side, side), np.float32)
     centre, radius = rng.uniform(0, side, 2), rng.uniform(1, 7) / um_per_px
     corners = (centre + rng.normal(0, radius / 1.5, (7, 2))).astype(np.int32)
     match rng.integers(4):
@@ -62,9 +62,11 @@ def add_dirt(rng: np.random.Generator, picture: np.ndarray, um_per_px: float) ->
 def add_pointer(rng: np.random.Generator, picture: np.ndarray) -> None:
     """The bright arrow of a teaching microscope, or a mark that the camera software draws."""
     tail = rng.uniform(0, len(picture), 2)
-    ends = [point.astype(int).tolist() for point in (tail, rng.normal(tail, 14))]
-    colour = (255 * rng.permutation([1, rng.integers(2), 0])).tolist()
-    cv2.arrowedLine(picture, *ends, colour, int(rng.integers(1, 6)), cv2.LINE_AA, tipLength=0.4)
+    start, end = (point.astype(int).tolist() for point in (tail, rng.normal(tail, 14)))
+    colour = (255 * rng.permutation([1, int(rng.integers(2)), 0])).tolist()
+    cv2.arrowedLine(
+        picture, start, end, colour, int(rng.integers(1, 6)), cv2.LINE_AA, tipLength=0.4
+    )
 
 
 def no_smear(rng: np.random.Generator, side: int) -> np.ndarray:

@@ -19,11 +19,15 @@ FINDING_SCALES = (UM_PER_PX / 1.35, UM_PER_PX * 1.35)
 MEASURING_SCALES = (0.15, 5.0)
 
 
+def _any_of(rng: np.random.Generator, fields: Sequence[Field]) -> Field:
+    return fields[int(rng.integers(len(fields)))]
+
+
 class Scene:
     def __init__(self, rng: np.random.Generator, um_per_px: float) -> None:
         self.rng = rng
         self.um_per_px = um_per_px
-        self.pixels = np.full((SIDE, SIDE, 3), WHITE, np.uint8)
+        self.pixels: np.ndarray = np.full((SIDE, SIDE, 3), WHITE, np.uint8)
         self.stained = np.zeros((SIDE, SIDE), np.uint8)  # white cells and platelets
         self.owner = np.zeros((SIDE, SIDE), np.uint8)  # which nucleated cell, from 1
         self.visible = np.ones((SIDE, SIDE), np.float32)
@@ -33,7 +37,7 @@ class Scene:
         """Bring to the scene's scale, and turn or mirror at random."""
         zoom = um_per_px / self.um_per_px
         layers = resize(layers, *(max(2, round(n * zoom)) for n in layers.shape[1::-1]))
-        return np.rot90(layers[:: self.rng.choice([1, -1])], self.rng.integers(4))
+        return np.rot90(layers[:: self.rng.choice([1, -1])], int(self.rng.integers(4)))
 
     def lay_red_cells(self, field: Field) -> None:
         span = math.ceil(SIDE * self.um_per_px / field.um_per_px)
@@ -142,7 +146,7 @@ class Scenes:
             scene.pixels = clutter.no_smear(rng, SIDE)
         elif kind == "field":
             pool = self._boxed if rng.random() < 0.65 else self._fields
-            scene.show(pool[rng.integers(len(pool))])
+            scene.show(_any_of(rng, pool))
         elif kind == "cell":
             self._single_cell(scene)
         else:
@@ -182,7 +186,7 @@ class Scenes:
     def _collage(self, scene: Scene) -> None:
         rng = scene.rng
         for _ in range(rng.choice([0, 1, 2], p=[0.07, 0.58, 0.35])):
-            scene.lay_red_cells(self._fields[rng.integers(len(self._fields))])
+            scene.lay_red_cells(_any_of(rng, self._fields))
         if rng.random() < 0.35:
             for _ in range(min(int(20 * scene.um_per_px**2) + 1, 14)):
                 # The surroundings of platelets are the analysers' own red cells.

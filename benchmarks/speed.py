@@ -1,0 +1,202 @@
+"""The product against its peers, in turn and in one run. Needs an idle machine and Mosquitto.
+
+python -m benchmarks.speed CORPUS [cells] [fields] [latency] [start] [memory] [host]
+"""
+
+import argparse
+import itertools
+import random
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+import psutil
+
+from agent.config import Config
+from agent.pipeline import open_pipeline
+from agent.site.labels import read_labels
+from agent.vision.frame import Frame
+from benchmarks import peers
+from benchmarks.soak import laboratory
+
+ROUNDS = 5
+RVPBS_UM_PER_PX = 0.016
+_names = itertools.count()
+
+# After one real run for each input shape, the trunks answer from memory.
+INSTANT_TRUNKS = """
+from agent.models.cpu import CpuBackend
+real, seen = CpuBackend.run, {}
+def run(self, networks, images):
+    if "finder" in networks:
+        return real(self, networks, images)
+    if images.shape not in seen:
+        seen[images.shape] = real(self, networks, images)
+    return seen[images.shape]
+CpuBackend.run = run
+"""
+BARE_START = """
+import cv2, numpy, onnxruntime, paho.mqtt.client, pydantic, typer, yaml, sys, pathlib
+sessions = [onnxruntime.InferenceSession(f) for f in pathlib.Path(sys.argv[1]).glob("*.onnx")]
+print(flush=True)
+"""
+
+
+def report(what, values, unit="×"):
+    low, middle, high = min(values), statistics.median(values), max(values)
+    print(f"| {what} | {middle:.3g}{unit} | {low:.3g} to {high:.3g} |", flush=True)
+
+
+def staged(station, files, per_case=100):
+    """A folder of cases beside the watched one, ready to be moved in at once."""
+    folder = station.folder.parent / f"batch-{next(_names)}"
+    for number, file in enumerate(files):
+        (folder / str(number // per_case)).mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, folder / str(number // per_case) / f"{number}.jpg")
+    return folder
+
+
+def deliver(station, heard, source, count):
+    """Seconds from the rename to the last capture message at the subscriber, and the cells."""
+    heard.arrivals.clear()
+    began, looked, captures = time.perf_counter(), 0, []
+    source.rename(station.folder / source.name)
+    while len(captures) < count:
+        time.sleep(0.001 if count == 1 else 0.02)
+        fresh = heard.arrivals[looked:]
+        looked += len(fresh)
+        captures += [body for _, kind, body in fresh if kind == "capture"]
+    return time.perf_counter() - began, sum(capture["cells"] for capture in captures)
+
+
+def peak_megabytes(station):
+    status = Path(f"/proc/{station.process.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+
+def cells(pipeline, images):
+    files = images["single cells"]
+    others = {
+        "the published method": (peers.published_method(), 4),
+        "our own trunks alone": (peers.own_trunks(pipeline), 400),
+    } | {name: (peer, 120) for name, peer in peers.plain_scripts().items()}
+    for peer, _ in others.values():
+        peer(files[:4])
+    ours, theirs = [], {name: [] for name in others}
+    with laboratory() as (station, _, heard):
+        station.start()
+        for _ in range(ROUNDS):
+            # Captures, not cells: one that holds two cells counts once, as it does for the peers.
+            ours.append(len(files) / deliver(station, heard, staged(station, files), len(files))[0])
+            for name, (peer, count) in others.items():
+                theirs[name].append(count / peer(files[:count]))
+        report("single-cell captures, file to subscriber", ours, " a second")
+        for name, rates in theirs.items():
+            report(f"against {name} ({statistics.median(rates):.3g}/s)", np.divide(ours, rates))
+        report("peak resident memory", [peak_megabytes(station)], " MB")
+
+
+def fields(pipeline, images):
+    for name in ("12-megapixel fields", "2560×1920 fields"):
+        files = images[name]
+        peer = peers.plain_field_script(
+            pipeline, RVPBS_UM_PER_PX * 4032 / Frame.read(files[0]).width
+        )
+        with laboratory() as (station, _, heard):
+            station.start()
+            ours, ratios = [], []
+            for _ in range(ROUNDS):
+                seconds = deliver(station, heard, staged(station, files), len(files))[0]
+                ours.append(len(files) / seconds)
+                ratios.append(peer(files) / seconds)
+        report(f"{name}, file to subscriber", ours, " a second")
+        report("against the plain script", ratios)
+
+
+def latency(pipeline, images):
+    for name in ("single cells", "12-megapixel fields"):
+        with laboratory() as (station, _, heard):
+            station.start()
+            ours, warm = [], []
+            for file in images[name][:60]:
+                waiting = Path(shutil.copy(file, station.folder.parent / f"{next(_names)}.jpg"))
+                time.sleep(0.1)
+                ours.append(1000 * deliver(station, heard, waiting, 1)[0])
+                time.sleep(0.05)
+                warm.append(1000 * peers.timed(lambda f: pipeline.analyse(Frame.read(f)))(file))
+        what = f"{name}, rename to message, 95th percentile"
+        report(f"{what} (warm: {np.percentile(warm, 95):.0f} ms)", [np.percentile(ours, 95)], " ms")
+
+
+def start(pipeline, _images):
+    ours, bare = [], []
+    for _ in range(ROUNDS):
+        with laboratory() as (station, _, _):
+            began = time.perf_counter()
+            station.start()
+            ours.append(time.perf_counter() - began)
+        command = [sys.executable, "-c", BARE_START, pipeline.bundle.folder]
+        began = time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+            process.stdout.readline()
+            bare.append(time.perf_counter() - began)
+    report("start to ready", ours, " s")
+    report("over importing the libraries and loading the networks", np.divide(ours, bare))
+
+
+def memory(_pipeline, images):
+    with laboratory() as (station, _, heard):
+        files = sorted(staged(station, images["12-megapixel fields"]).rglob("*.jpg"))
+        for number in range(5000):
+            link = station.folder / str(number // len(files)) / f"{number}.jpg"
+            link.parent.mkdir(exist_ok=True)
+            link.hardlink_to(files[number % len(files)])
+        station.start()
+        heard.wait_for("capture", 500)
+        report("peak memory with 5,000 large frames waiting", [peak_megabytes(station)], " MB")
+
+
+def host(_pipeline, images):
+    for name, files in images.items():
+        with laboratory() as (station, _, heard):
+            process = psutil.Process(station.start(prelude=INSTANT_TRUNKS).process.pid)
+            ratios = []
+            for _ in range(ROUNDS):
+                before = sum(process.cpu_times()[:2])
+                deliver(station, heard, staged(station, files), len(files))
+                ratios.append((sum(process.cpu_times()[:2]) - before) / peers.bare_decoding(files))
+        report(f"{name}: the host's CPU time with instant trunks, over bare decoding", ratios)
+
+
+def choose_images(corpus, folder):
+    records = read_labels(corpus / "cells.csv", site="barcelona", split="test")
+    single = random.Random(0).sample([r.path for r in records if r.label != "platelet"], 600)
+    large = sorted((corpus / "rvpbs").glob("*.jpg"))[::2]
+    for file in large:
+        smaller = cv2.resize(cv2.imread(str(file)), (2560, 1920), interpolation=cv2.INTER_AREA)
+        cv2.imwrite(str(folder / file.name), smaller)
+    smaller = sorted(folder.glob("*.jpg"))
+    return {"single cells": single, "12-megapixel fields": large, "2560×1920 fields": smaller}
+
+
+def main():
+    parts = {part.__name__: part for part in (cells, fields, latency, start, memory, host)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path, help="the folder with cells.csv and rvpbs/")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as root, open_pipeline(Config(state=root)) as pipeline:
+        images = choose_images(options.corpus, Path(root))
+        print("| measure | median | range |\n|---|---|---|")
+        for name in options.parts or parts:
+            parts[name](pipeline, images)
+
+
+if __name__ == "__main__":
+    main()
