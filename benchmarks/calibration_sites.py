@@ -164,6 +164,7 @@ class Sites:
         return {
             "calibrate": ours
             | {
+                "mean set size": trial.sets.sum(1).mean(),
                 "in review for its set": (trial.sets.sum(1) != 1).mean(),
                 "one tuned threshold, shipped heads": trial.tuned_review(
                     trial.prediction.shipped, ours["coverage"]
@@ -204,8 +205,8 @@ class Sites:
 
     def _barcelona_trial(self, random: Random) -> Trial:
         cells = self.cells("barcelona", *self._pool)
-        chosen = draw(random, classes_of(cells), np.ones(len(cells), bool), 60)
-        return Trial(self, cells[chosen], cells[random.permutation(np.flatnonzero(~chosen))[:1500]])
+        chosen = draw(random, classes_of(cells), np.ones(len(cells), bool), 40)
+        return Trial(self, cells[chosen], cells[random.permutation(np.flatnonzero(~chosen))[:600]])
 
     def _hopkins_trial(self, random: Random) -> Trial:
         """All cells of 14 patients are labelled; the other patients are tested."""
@@ -226,11 +227,11 @@ def repeat(experiment: Callable[[Random], Rows], splits: int, seed: int) -> None
         for name in names:
             values = np.array([rows[name].get(column, np.nan) for rows in results], float)
             mean, error = np.nanmean(values), np.nanstd(values) / np.sqrt(splits)
-            shown.append(f"{mean:.0f}" if mean > 1 else f"{mean:.1%} ± {100 * error:.1f}")
+            shown.append(f"{mean:.4g}" if mean > 1 else f"{mean:.1%} ± {100 * error:.1f}")
         print(f"| {column} | {' | '.join(shown)} |", flush=True)
 
 
-SPLITS = {"raabin": 30, "curve": 8, "rvpbs": 50, "barcelona": 200, "hopkins": 16, "drift": 4}
+SPLITS = {"raabin": 30, "curve": 6, "rvpbs": 30, "barcelona": 200, "hopkins": 12, "drift": 3}
 
 
 def main() -> None:

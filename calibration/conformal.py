@@ -68,15 +68,14 @@ class HeldOut:
         pooled = (self.pool[self.label] == pool for pool in self.pool)
         return np.array([effective_size(self.probability[c], self.patient[c]) for c in pooled])
 
+    @cached_property
+    def shares_patients(self) -> bool:
+        return len(np.unique(self.patient)) < len(self.patient)
+
     def ranks(self, alpha: float) -> np.ndarray:
-        """Each class's rank, raised where patients make its cells worth fewer; 0 if too few."""
-        ranks = np.zeros(len(self.pool), int)
-        for index, cells in enumerate(self.counts.tolist()):
-            exact, effective = conformal_rank(cells, alpha), self.effective_counts[index]
-            if exact <= cells:
-                allowed = math.ceil(cells * (1 - alpha) * (1 + 1 / effective) - 1e-9)
-                ranks[index] = min(cells, max(exact, allowed))
-        return ranks
+        """Each class's rank; 0 where its cells are too few."""
+        ranks = np.array([conformal_rank(cells, alpha) for cells in self.counts.tolist()])
+        return np.where(ranks <= self.counts, ranks, 0)
 
     def sets(self, probabilities: np.ndarray, ranks: np.ndarray) -> np.ndarray:
         """(cells, classes) membership, from (cells, folds, classes) probabilities."""

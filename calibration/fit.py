@@ -18,8 +18,10 @@ FOLDS = 5
 MAX_REFIT_CELLS = 2000  # the refit's cost is cubic; all cells still set thresholds
 USUAL_SCALES = np.array([0.3, 6.0])  # of the shipped head and the correction, in an adapted head
 ABSENT = -1e4  # the shipped head's logit for a class that it lacks
-GUARD_SHARE = 0.1  # of a class's cells that a suspicion of a critical class may send to review
-GUARD_RANGE = (0.01, 0.5)
+MAJORITY = 0.5
+# The shares of a label's own cells that may go to review on suspicion of a dangerous class.
+SUSPECTED_SHARE = 0.05
+ATYPICAL_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Fit:
             share = (others.no_better(self.prediction.folds[own]) + 0.5) / (others.counts + 1)
             inside = (share >= 1 - ranks / (held_out.counts + 1)) & (ranks > 0)
             sets[own] = np.where(2 * others.counts >= held_out.counts, inside, sets[own])
-        return self.model.complete(sets, self.prediction, ranks)
+        return self.model.complete(sets, self.prediction, ranks, alpha)
 
 
 def with_new_classes(shipped: Model, count: int) -> Model:
@@ -87,12 +89,13 @@ def fit_site(
     masks: Sequence[np.ndarray],
     site: Sample,
     rehearsal: Sample,
-    critical: np.ndarray,
+    dangerous: np.ndarray,
     method: Method,
     each: Callable[..., Iterable] = map,
 ) -> Fit:
-    """Fit `shipped` to a site. `critical` marks the classes that it is worst to miss.
+    """Fit `shipped` to a site.
 
+    `dangerous` is (label, class), true where the class can pass for the label and must not.
     `each` is a `map`, which may run the folds in parallel.
     """
     labels = site.labels
@@ -105,26 +108,24 @@ def fit_site(
         heads=Heads.join([shipped.heads, *heads]),
         prototypes=shipped.prototypes.refitted(site.features, labels, folds),
         alpha=method.alpha,
-        labelled=_examples(labels, len(critical)) >= MIN_CELLS,
+        labelled=_examples(labels, len(dangerous)) >= MIN_CELLS,
     )
 
     scored, predictions = [], []
     for fold, head in enumerate(heads):
-        fair = _fair(labels, folds != fold, len(critical)) | (not method.adapt)
+        fair = _fair(labels, folds != fold, len(dangerous)) | (not method.adapt)
         scored.append(np.flatnonzero((folds == fold) & (labels >= 0) & fair))
         alone = replace(model, heads=Heads.join([shipped.heads, head]))
         predictions.append(alone.predict(take(site.features, scored[-1]), masks))
     cells, prediction = np.concatenate(scored), Prediction.join(predictions)
 
-    pool = np.arange(len(critical))
+    pool = np.arange(len(dangerous))
     if not method.per_class and len(cells):
         pool[labels[cells]] = labels[cells].min()
     own = prediction.probabilities[site.truth[cells]]
-    model = replace(
-        model,
-        held_out=HeldOut(own, labels[cells], folds[cells], site.patients[cells], pool),
-        caution=_caution(prediction.shipped, labels[cells], critical),
-    )
+    scores = HeldOut(own, labels[cells], folds[cells], site.patients[cells], pool)
+    caution, wariness = _guards(prediction, labels[cells], dangerous)
+    model = replace(model, held_out=scores, caution=caution, wariness=wariness)
     return Fit(model, list(adapted), cells, prediction)
 
 
@@ -142,14 +143,24 @@ def _fair(labels: np.ndarray, taught: np.ndarray, classes: int) -> np.ndarray:
     return (_examples(labels[taught], classes) >= enough)[labels] | (labels < 0)
 
 
-def _caution(shipped: np.ndarray, labels: np.ndarray, critical: np.ndarray) -> np.ndarray:
-    """Suspect a class where the shipped head sees more of it than in the label's own cells."""
-    caution = np.full((len(critical), len(critical)), PLAUSIBLE)
+def _guards(
+    held_out: Prediction, labels: np.ndarray, dangerous: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`Model.caution` and `Model.wariness`.
+
+    A class is suspected where the shipped head sees more of it than in the label's own cells.
+    Where a mistake is dangerous, so is any cell that is not typical of the label.
+    """
+    caution, wariness = np.full(dangerous.shape, MAJORITY), np.full(dangerous.shape, np.inf)
     for label in np.flatnonzero(np.bincount(labels) >= MIN_CELLS):
-        usual = shipped[labels == label]
-        guard = np.quantile(usual, 1 - GUARD_SHARE, axis=0).clip(*GUARD_RANGE)
-        caution[label] = np.where(critical, guard, usual.max(0).clip(min=GUARD_RANGE[1]))
-    return caution
+        own = held_out[labels == label]
+        unusual = np.quantile(own.shipped, 1 - SUSPECTED_SHARE, axis=0).clip(PLAUSIBLE, MAJORITY)
+        caution[label] = np.where(dangerous[label], unusual, own.shipped.max(0).clip(min=MAJORITY))
+        typical = own.novelty[own.labels == label]
+        wariness[label, dangerous[label]] = (
+            np.quantile(typical, 1 - ATYPICAL_SHARE) if len(typical) else 0
+        )
+    return np.where(dangerous.any(0), caution.clip(max=MAJORITY), caution), wariness
 
 
 class _Adapter:

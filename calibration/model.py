@@ -43,9 +43,10 @@ class Model:
     heads: Heads  # the shipped head, then one for each fold; temperatures are folded in
     merge: np.ndarray  # (outputs, classes): 1 where an output is reported as the class
     held_out: HeldOut
-    # (label, class): for a class with too few held-out cells, the shipped head's probability at
-    # which it enters the set of a cell with that label.
+    # Both are (label, class). A class with too few held-out cells enters the set of a cell with
+    # that label at this probability by the shipped head, or beyond this novelty.
     caution: np.ndarray
+    wariness: np.ndarray
     prototypes: Prototypes
     alpha: float
     labelled: np.ndarray  # for each class, whether the site labelled enough of it to check it
@@ -77,15 +78,27 @@ class Model:
     def sets(self, prediction: Prediction, alpha: float | None = None) -> np.ndarray:
         """(cells, classes) membership, at the calibration's α or another."""
         ranks = self.ranks if alpha is None else self.held_out.ranks(alpha)
-        return self.complete(self.held_out.sets(prediction.folds, ranks), prediction, ranks)
+        conformal = self.held_out.sets(prediction.folds, ranks)
+        return self.complete(conformal, prediction, ranks, alpha or self.alpha)
 
-    def complete(self, sets: np.ndarray, prediction: Prediction, ranks: np.ndarray) -> np.ndarray:
+    def complete(
+        self, sets: np.ndarray, prediction: Prediction, ranks: np.ndarray, alpha: float
+    ) -> np.ndarray:
         """Conformal sets, plus what caution adds. Adding classes can only raise coverage."""
-        suspected = prediction.shipped >= self.caution[prediction.labels]
-        sets = sets | ((ranks == 0) & (suspected | (prediction.probabilities >= PLAUSIBLE)))
+        probabilities, labels = prediction.probabilities, prediction.labels
+        suspected = (
+            (probabilities >= PLAUSIBLE)
+            | (prediction.shipped >= self.caution[labels])
+            | (prediction.novelty[:, None] > self.wariness[labels])
+        )
+        sets = sets | (suspected & (ranks == 0))
+        if self.held_out.shares_patients:
+            # A few patients can all be easy, and set a threshold that the next one fails.
+            sets |= probabilities >= 2 * alpha
         # A lone class other than the label must not pass for a confident answer.
-        sets[np.arange(len(sets)), prediction.labels] = sets.any(1)
-        return sets
+        sets[np.arange(len(sets)), labels] = sets.any(1)
+        # A person will look at an ambiguous cell anyway, so a further candidate costs no review.
+        return sets | ((sets.sum(1, keepdims=True) > 1) & (probabilities >= alpha))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {
@@ -94,6 +107,7 @@ class Model:
             **{f"held_out.{f.name}": getattr(self.held_out, f.name) for f in fields(HeldOut)},
             "merge": self.merge,
             "caution": self.caution,
+            "wariness": self.wariness,
             "centres": self.prototypes.centres,
             "reach": self.prototypes.reach,
             "alpha": np.array(self.alpha),
@@ -108,6 +122,7 @@ class Model:
             arrays["merge"],
             HeldOut(*(arrays[f"held_out.{part.name}"] for part in fields(HeldOut))),
             arrays["caution"],
+            arrays["wariness"],
             Prototypes(arrays["centres"], arrays["reach"]),
             float(arrays["alpha"]),
             arrays["labelled"],
@@ -122,6 +137,7 @@ class Model:
             merge.astype(np.float32),
             HeldOut(np.zeros(0), nothing, nothing, nothing, np.arange(classes)),
             np.full((classes, classes), PLAUSIBLE),
+            np.full((classes, classes), np.inf),
             Prototypes.unknown(classes, sum(map(len, head.weights))),
             alpha,
             np.zeros(classes, bool),

@@ -8,8 +8,8 @@ import numpy as np
 
 from calibration.heads import Features, Heads
 
-RIDGE = 0.3  # relative to a cell's mean squared distance from the centre
-REHEARSAL_WEIGHT = 0.3  # of a rehearsed cell, where a site's cell has 1
+RIDGE = 0.5  # relative to a cell's mean squared distance from the centre
+REHEARSAL_WEIGHT = 0.1  # of a rehearsed cell, where a site's cell has 1
 
 
 class Refit:

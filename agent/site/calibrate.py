@@ -30,6 +30,7 @@ from calibration.novelty import MIN_CELLS
 from calibration.report import render_report
 
 DEFAULT_METHOD = Method()
+UNLIKE_BLASTS = ("neutrophil", "eosinophil", "basophil", "platelet")
 
 
 @dataclass(frozen=True)
@@ -95,12 +96,13 @@ def fit_cells(
     progress: Progress = quietly,
 ) -> tuple[Classifier, Fit]:
     """The statistics alone. Each cell's label must admit one of the classifier's classes."""
+    kinds = np.array([reported_class(name) for name in shipped.classes])
     fit = fit_site(
         shipped.model,
         shipped.masks,
         cells.sample(shipped),
         (rehearsal or cells[np.arange(0)]).sample(shipped),
-        np.array([reported_class(name) == "blast" for name in shipped.classes]),
+        np.outer(~np.isin(kinds, (*UNLIKE_BLASTS, "blast")), kinds == "blast"),
         method,
         lambda work, folds: progress(ordered_map(work, folds), "Fitting heads", len(folds)),
     )

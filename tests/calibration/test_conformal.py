@@ -71,23 +71,6 @@ def test_alike_cells_of_one_patient_count_for_less():
     assert effective_size(patients + noise / 100, patients) == pytest.approx(10, abs=0.5)
 
 
-def test_allowing_for_patients_restores_coverage_of_new_patients():
-    random = np.random.default_rng(0)
-    patients, label = np.repeat(np.arange(6), 40), np.zeros(240, int)
-
-    def cells(count):
-        logit = random.normal(size=count)[:, None] + random.normal(size=(count, 40))
-        return 1 / (1 + np.exp(-logit.ravel()))
-
-    new, naive, allowed = cells(300)[:, None, None], [], []
-    for _ in range(100):
-        own = cells(6)
-        for found, named in ((naive, None), (allowed, patients)):
-            scores = held_out(own, label, 1, patient=named)
-            found.append(scores.sets(new, scores.ranks(0.05)).mean())
-    assert np.mean(naive) < 0.94 < 0.95 <= np.mean(allowed)
-
-
 def test_the_lower_bound_is_that_of_the_order_statistic():
     scores = held_out(np.linspace(0, 1, 22), np.array([0] * 19 + [1] * 3), 2)
     bound, unsupported = scores.lower_bounds(0.05)

@@ -35,7 +35,8 @@ def cells(seed, counts, centres=MOVED, noise=1.0, classes=4):
 def fit(site, shipped=SHIPPED, **method):
     classes = site.truth.shape[1]
     rehearsal = cells(99, [20] * 4, CENTRES, classes=classes)
-    return fit_site(shipped, MASKS, site, rehearsal, np.arange(classes) == 3, Method(**method))
+    dangerous = np.outer(np.arange(classes) == 1, np.arange(classes) == 3)
+    return fit_site(shipped, MASKS, site, rehearsal, dangerous, Method(**method))
 
 
 def served(model, test):
@@ -94,6 +95,30 @@ def test_an_unlabelled_class_is_neither_forgotten_nor_in_every_set():
     assert model.ranks[3] == 0
     assert sets[test.labels == 3, 3].mean() > 0.97
     assert sets[test.labels != 3, 3].mean() < 0.15
+
+
+def test_a_blast_that_the_shipped_head_misses_is_still_suspected():
+    disguised = MOVED.copy()
+    disguised[3] = MOVED[1] + np.eye(1, WIDTH, 12) * 3
+    model = fit(cells(0, [40, 40, 40, 0], noise=0.5)).model
+    labels, sets = served(model, cells(1, [0, 0, 0, 200], disguised, noise=0.5))
+    assert (labels == 1).all()
+    assert sets[:, 3].mean() > 0.95
+
+
+def test_naming_patients_keeps_new_patients_covered():
+    def patients(seed, count):
+        parts = [cells(seed * 100 + n, [10] * 4, noise=0.7) for n in range(count)]
+        shifts = np.random.default_rng(seed).normal(size=(count, WIDTH)).astype(np.float32)
+        x = np.concatenate([p.features[0] + shift for p, shift in zip(parts, shifts, strict=True)])
+        truth = np.concatenate([part.truth for part in parts])
+        return Sample([x] * 2, truth, np.repeat(np.arange(count), 40))
+
+    test, named, unnamed = patients(99, 60), [], []
+    for site in (patients(seed, 4) for seed in range(8)):
+        for found, sample in ((named, site), (unnamed, replace(site, patients=np.arange(160)))):
+            found.append(served(fit(sample).model, test)[1][test.truth].mean())
+    assert np.mean(unnamed) < 0.9 and np.mean(named) >= 0.95
 
 
 def test_a_set_that_is_not_empty_holds_the_label():
