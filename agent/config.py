@@ -9,9 +9,10 @@ from pydantic import Field, ValidationError
 
 from agent.capture.settings import CaptureSettings
 from agent.cases.settings import CaseSettings, ScreeningSettings
+from agent.dashboard.settings import DashboardSettings
 from agent.errors import UserError
 from agent.models.selection import InferenceSettings
-from agent.mqtt.settings import MqttSettings
+from agent.mqtt.settings import Address, MqttSettings, is_loopback
 from agent.settings import SettingPath, read_settings
 from agent.store.settings import RetentionSettings
 from agent.strict import StrictModel, explain
@@ -37,6 +38,14 @@ class Config(StrictModel):
     screening: ScreeningSettings = ScreeningSettings()
     mqtt: MqttSettings = MqttSettings()
     retention: RetentionSettings = RetentionSettings()
+    dashboard: DashboardSettings = DashboardSettings()
+
+    @property
+    def commands(self) -> tuple[str, ...]:
+        """Reviews change results, so from a broker on another machine they must be allowed."""
+        local = self.broker is None or is_loopback(Address.parse(self.broker).host)
+        implied = local and "commands" not in self.mqtt.model_fields_set
+        return (*self.mqtt.commands, "review") if implied else self.mqtt.commands
 
 
 def load_config(file: Path | None, **overrides: Any) -> Config:

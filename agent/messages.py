@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from urllib.parse import quote
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model, model_validator
 
 from agent.models.classes import REPORTED, UNCOUNTED
 
@@ -17,6 +17,19 @@ LEUKOCYTES = tuple(name for name in REPORTED if name not in (*UNCOUNTED, "erythr
 CaptureStatus = Literal["done", "duplicate", "rejected"]
 CaseState = Literal["open", "complete", "verified"]
 Flag = Literal["positive", "possible", "negative", "not_assessed"]
+Standing = Literal["counted", "held", "withdrawn"]
+Action = Literal["confirm", "reclassify", "exclude", "undo", "sign_off", "reopen"]
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+Seq = Annotated[int, Field(ge=1, lt=2**63)]
+Time = Annotated[str, Field(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{3})?Z$")]
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def image_id(jpeg: bytes) -> str:
+    return hashlib.sha256(jpeg).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
@@ -33,8 +46,7 @@ class Origin:
         return hashlib.sha256(named.encode()).hexdigest()[:24]
 
     def envelope(self, message_id: str) -> dict[str, Any]:
-        now = datetime.now(timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        return {"id": message_id, "time": now, "site": self.site, "station": self.station}
+        return {"id": message_id, "time": now(), "site": self.site, "station": self.station}
 
 
 def _topic_level(name: str) -> str:
@@ -43,14 +55,20 @@ def _topic_level(name: str) -> str:
 
 class Message(BaseModel):
     # Fields that a later release adds pass through an earlier one.
-    model_config = ConfigDict(extra="allow", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        extra="allow",
+        allow_inf_nan=False,
+        defer_build=True,
+        json_schema_serialization_defaults_required=True,
+    )
     kind: ClassVar[str]
 
     schema_version: Literal[1] = Field(default=1, alias="schema")
     id: str
-    time: str
+    time: Time
     site: str
     station: str
+    stream: str = ""
 
     def encode(self) -> bytes:
         return self.model_dump_json(by_alias=True).encode()
@@ -59,9 +77,8 @@ class Message(BaseModel):
 class Numbered(Message):
     """A stored message. The journal numbers it, so that a consumer can notice a gap."""
 
-    stream: str = ""
-    seq: int = 0
-    revision: int = 1
+    seq: Count = 0
+    revision: Count = 1
 
     @property
     def key(self) -> str:
@@ -69,7 +86,32 @@ class Numbered(Message):
         return self.id
 
 
+class CellChange(BaseModel):
+    """What a person did to a cell, and how the cell stood before."""
+
+    action: Action
+    by: str
+    time: Time
+    label: str
+    was_label: str
+    was_standing: Standing
+    was_review_reasons: tuple[str, ...]
+    was_reviewed_by: str | None
+
+
+class CaseChange(BaseModel):
+    """A sign-off or its end. `by` is empty where the station itself reopened the case."""
+
+    action: Literal["sign_off", "reopen"]
+    by: str
+    time: Time
+    comment: str
+    was_state: CaseState
+
+
 class CellMessage(Numbered):
+    """One cell's result. A person can change `label`; the model's own answer stays."""
+
     kind = "cell"
 
     case_id: str | None
@@ -79,6 +121,7 @@ class CellMessage(Numbered):
     y: float
     diameter: float
     label: str
+    model_label: str
     confidence: float
     probabilities: dict[str, float]
     prediction_set: tuple[str, ...]
@@ -95,11 +138,18 @@ class CellMessage(Numbered):
     model_id: str
     backend: str
     precision: str
-    standing: Literal["counted", "held", "withdrawn"] = "counted"
+    heat_map: list[list[float]] = []
+    attention_entropy: float = 0.0
+    attention_overlap: float = 0.0
+    image_id: str = ""
+    standing: Standing = "counted"
     reviewed_by: str | None = None
+    history: tuple[CellChange, ...] = ()
 
 
 class CaptureMessage(Numbered):
+    """What became of one file."""
+
     kind = "capture"
 
     capture: str
@@ -129,7 +179,17 @@ class _CaseCounts(Numbered):
     erythroblasts_per_100_wbc: float
     flags: dict[str, Flag]
     reference_ranges: dict[str, tuple[float, float]]
+    verified_by: str = ""
+    verified_at: str = ""
+    comment: str = ""
+    fully_checked: bool = False
+    history: tuple[CaseChange, ...] = ()
     intended_use: str = "For research use only. Flags screen; they never diagnose."
+
+    @property
+    def is_final(self) -> bool:
+        """Signed off, and no cell has come since."""
+        return self.state == "verified" and not self.held_cells
 
     @property
     def key(self) -> str:
@@ -143,6 +203,7 @@ else:
     CaseMessage = create_model(
         "CaseMessage",
         __base__=_CaseCounts,
+        __doc__="One revision of a case, complete in itself.",
         **{
             f"{name}_percent{end}": (float, ...)
             for name in LEUKOCYTES
@@ -152,19 +213,23 @@ else:
 
 
 class ReplyMessage(Numbered):
+    """The answer to a command."""
+
     kind = "reply"
 
     command_id: str
     command: str
     ok: bool
     reason: str = ""
+    gone: list[tuple[Count, Count]] = []
 
 
 class StatusMessage(Message):
+    """Whether the station is online, and how it is set up. Retained, and the last will."""
+
     kind = "status"
 
     state: Literal["online", "offline"]
-    stream: str
     version: str = ""
     backend: str = ""
     precision: str = ""
@@ -173,15 +238,17 @@ class StatusMessage(Message):
     calibrated: bool = False
     calibration_id: str | None = None
     calibration_problem: str | None = None
+    calibrated_classes: tuple[str, ...] = ()
     folder_problem: str = ""
     commands: tuple[str, ...] = ()
 
 
 class StatsMessage(Message):
+    """Backlog and counters."""
+
     kind = "stats"
 
-    stream: str
-    last_seq: int
+    last_seq: Count
     backlog: int
     refused: int
     backlog_cause: str
@@ -192,6 +259,9 @@ class StatsMessage(Message):
     cells: int = 0
     uptime_s: float = 0.0
     store_mb: float = 0.0
+    verified_cells: dict[str, int] = {}
+    verified_cases: dict[str, int] = {}
+    cells_needed: dict[str, int] = {}
 
 
 class _Command(BaseModel):
@@ -200,21 +270,54 @@ class _Command(BaseModel):
     id: str = Field(min_length=1, max_length=200)
 
 
-Seq = Annotated[int, Field(ge=1, lt=2**63)]
-
-
 class Replay(_Command):
+    """Send the messages with these `seq` numbers again."""
+
     command: Literal["replay"]
     stream: str | None = None
     ranges: list[tuple[Seq, Seq]] = Field(max_length=1000)
 
 
 class CompleteCase(_Command):
+    """End a case's count."""
+
     command: Literal["complete_case"]
     case_id: str
 
 
-Command = Replay | CompleteCase
+class Review(_Command):
+    """A person's change. `cells` and `revision` hold the revisions that the person saw."""
+
+    command: Literal["review"]
+    action: Action
+    case_id: str
+    reviewer: str = Field(max_length=100, pattern=r"\S")
+    revision: Count
+    cells: dict[str, Count] = Field(default={}, max_length=10_000)
+    label: str | None = None
+    comment: str = Field(default="", max_length=2000)
+    after: str | None = None  # the id of a change that this one builds on
+    stream: str | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_action(self) -> "Review":
+        if bool(self.cells) == (self.action in ("sign_off", "reopen")):
+            raise ValueError(f"{self.action} {'takes no' if self.cells else 'needs'} cells")
+        if bool(self.label) != (self.action == "reclassify"):
+            raise ValueError("reclassify needs a label, and no other action takes one")
+        return self
+
+
+Command = Replay | CompleteCase | Review
+COMMANDS = Replay, CompleteCase, Review
+PUBLISHED: tuple[type[Message], ...] = (
+    CellMessage,
+    CaptureMessage,
+    CaseMessage,
+    ReplyMessage,
+    StatusMessage,
+    StatsMessage,
+)
 
 
 def parse_command(payload: bytes) -> Command:

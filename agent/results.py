@@ -26,6 +26,7 @@ def cell_message(
     return CellMessage(
         **origin.envelope(identity),
         **verdict,
+        model_label=cell.verdict.label,
         review=bool(reasons),
         case_id=case_id,
         capture=capture,

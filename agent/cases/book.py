@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -11,7 +12,7 @@ from pydantic import BaseModel, Field
 from agent.cases.differential import Differential, Tally
 from agent.cases.screening import screen
 from agent.config import Config
-from agent.messages import CaseMessage, CaseState, CellMessage, Origin
+from agent.messages import CaseChange, CaseMessage, CaseState, CellMessage, Origin, image_id, now
 from agent.models.classes import REPORTED, reported_class
 from agent.store.database import Database
 from agent.store.journal import Journal, scope_of
@@ -31,18 +32,46 @@ class Case(BaseModel):
     rejected_captures: int = 0
     scales: list[float] = []
     calibrated: frozenset[str] | None = None  # for every one of its cells
+    verified_by: str = ""
+    verified_at: str = ""
+    comment: str = ""
+    history: list[CaseChange] = []
+
+    @property
+    def fully_checked(self) -> bool:
+        """Whether a person has confirmed or set the label of every counted cell."""
+        return self.tally.labels.total() > 0 and self.tally.confirmed == self.tally.labels
 
     def note_scale(self, um_per_px: float | None) -> None:
         if um_per_px is not None:
             self.scales = [*self.scales, um_per_px][-SCALES_KEPT:]
 
     def note_calibration(self, classes: Iterable[str]) -> None:
-        now = frozenset(map(reported_class, classes))
-        self.calibrated = now if self.calibrated is None else self.calibrated & now
+        these = frozenset(map(reported_class, classes))
+        self.calibrated = these if self.calibrated is None else self.calibrated & these
 
     def complete(self, by: Completion) -> None:
         if self.state == "open":
             self.state, self.completed_by = "complete", by
+
+    def sign_off(self, by: str, comment: str) -> None:
+        change = CaseChange(
+            action="sign_off", by=by, time=now(), comment=comment, was_state=self.state
+        )
+        self.history.append(change)
+        self.complete("request")
+        self.state = "verified"
+        self.verified_by, self.verified_at, self.comment = by, change.time, comment
+
+    def reopen(self, by: str, comment: str) -> None:
+        if self.state == "verified":
+            self.history.append(
+                CaseChange(
+                    action="reopen", by=by, time=now(), comment=comment, was_state="verified"
+                )
+            )
+            self.state = "complete"
+            self.verified_by = self.verified_at = self.comment = ""
 
 
 class Casebook:
@@ -80,6 +109,11 @@ class Casebook:
         cell.revision = earlier.revision + 1 if earlier else 1
         if earlier and earlier.case_id is not None:
             self.edit(earlier.case_id).tally.remove(earlier)
+            if earlier.standing == "counted":
+                # A signature holds only for the count that was signed.
+                self.edit(earlier.case_id).reopen("", "a counted cell's capture was replaced")
+        if image is not None:
+            cell.image_id = image_id(image)
         if cell.case_id is not None:
             self.edit(cell.case_id).tally.add(cell)
         self._journal.append(cell, scope, image=image)
@@ -100,11 +134,14 @@ class Casebook:
         if differential.wbc_count >= settings.target_count:
             case.complete("target")
         case.revision += 1
+        if case.history and case.state != "verified":
+            self._database.execute("DELETE FROM verified_labels WHERE case_id = ?", (case.case_id,))
         erythroblasts = differential.per_100(differential.counts["erythroblast"])
         message = CaseMessage(
             **self._origin.envelope(self._origin.make_id("case", case.case_id, str(case.revision))),
             **case.model_dump(exclude={"tally", "scales", "calibrated"}),
             **differential.percentages(),  # type: ignore[arg-type]
+            fully_checked=case.fully_checked,
             target_count=settings.target_count,
             wbc_count=differential.wbc_count,
             pending_review=tally.pending.total() + tally.held,
@@ -120,3 +157,12 @@ class Casebook:
         )
         self._journal.append(message, scope_of(case.case_id, ""))
         return message
+
+    def offer_for_calibration(self, case: Case) -> None:
+        """Call at sign-off. The offer ends when the case is reopened or dropped."""
+        cells = self._journal.in_case(CellMessage, case.case_id) if case.fully_checked else ()
+        labels = Counter(c.label for c in cells if c.standing == "counted" and c.image_id)
+        self._database.execute_many(
+            "INSERT OR REPLACE INTO verified_labels VALUES (?, ?, ?, ?)",
+            [(case.case_id, label, count, time.time()) for label, count in labels.items()],
+        )

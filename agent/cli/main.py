@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from agent.cli import demo, hardware, site, station, train
+from agent.cli import central, demo, hardware, site, station, train
 from agent.errors import UserError
 
 app = typer.Typer(
@@ -13,7 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (demo, station, site, hardware, train):
+for commands in (demo, station, site, central, hardware, train):
     app.add_typer(commands.app)
 
 

@@ -7,16 +7,10 @@ from typing import Annotated
 
 import typer
 
+from agent.cli.logs import log_to_stderr
 from agent.cli.options import AsJson, Broker, BundleFolder, ConfigFile, Scale, StateFolder
 
 app = typer.Typer()
-
-
-def _log_to_stderr() -> None:
-    import logging
-
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    logging.getLogger("agent").setLevel(logging.INFO)
 
 
 @app.command()
@@ -42,7 +36,7 @@ def run(
 
     settings = load_config(config, broker=broker, state=state, bundle=bundle, um_per_px=um_per_px)
     os.umask(0o077)
-    _log_to_stderr()
+    log_to_stderr()
     from agent.daemon.daemon import open_daemon
 
     with open_daemon(settings, folder) as daemon:
@@ -118,6 +112,6 @@ def republish(
     from agent.config import load_config
     from agent.daemon.republish import republish as send_again
 
-    _log_to_stderr()
+    log_to_stderr()
     settings = load_config(config, broker=broker, state=state)
     print(send_again(settings, case, since.timestamp() if since else 0))

@@ -1,13 +1,23 @@
 """Obeying requests from the `command` topic. Each gets one reply, and is obeyed at most once."""
 
 import logging
+from collections.abc import Iterator
 
 from pydantic import ValidationError
 
 from agent.cases.book import Casebook
+from agent.cases.desk import carry_out
 from agent.config import Config
 from agent.errors import UserError
-from agent.messages import Command, CompleteCase, Origin, Replay, ReplyMessage, parse_command
+from agent.messages import (
+    Command,
+    CompleteCase,
+    Origin,
+    Replay,
+    ReplyMessage,
+    Review,
+    parse_command,
+)
 from agent.store.journal import Journal, scope_of
 from agent.store.outbox import AGAIN, FRESH, Outbox
 from agent.strict import explain
@@ -15,13 +25,14 @@ from agent.strict import explain
 log = logging.getLogger(__name__)
 
 MAX_COMMAND_BYTES = 1_000_000
+MAX_GONE = 2000
 
 
 class Commands:
     def __init__(
         self, config: Config, journal: Journal, outbox: Outbox, casebook: Casebook
     ) -> None:
-        self._allowed = config.mqtt.commands
+        self._allowed = config.commands
         self._origin = Origin(config.site, config.station)
         self._journal = journal
         self._outbox = outbox
@@ -35,12 +46,16 @@ class Commands:
             return
         reply_id = self._origin.make_id("reply", command.id)
         with self._casebook.revising():
-            if earlier := self._journal.find(ReplyMessage, reply_id):
+            if earlier := self._reply_to(command.id):
                 self._outbox.requeue(earlier.seq, earlier.seq)
                 return
-            refusal = ""
+            if self._is_early(command):
+                log.info("a review waits for the one that it builds on")
+                return
+            refusal, gone = "", []
             try:
                 self._carry_out(command)
+                gone = self._gone(command) if isinstance(command, Replay) else []
             except UserError as error:
                 refusal = str(error)
             reply = ReplyMessage(
@@ -49,28 +64,56 @@ class Commands:
                 command=command.command,
                 ok=not refusal,
                 reason=refusal,
+                gone=gone,
             )
             # A replay's reply follows the messages that it brings.
             due = AGAIN if isinstance(command, Replay) else FRESH
-            self._journal.append(reply, scope_of(None, reply_id), due=due)
+            case_id = command.case_id if isinstance(command, Review) else None
+            self._journal.append(reply, scope_of(case_id, reply_id), due=due)
+
+    def _is_early(self, command: Command) -> bool:
+        """The broker has lost the review before this one; its sender repeats both."""
+        return (
+            isinstance(command, Review)
+            and command.after is not None
+            and self._is_ours(command)
+            and self._reply_to(command.after) is None
+        )
+
+    def _is_ours(self, command: Replay | Review) -> bool:
+        return command.stream in (None, self._journal.stream)
+
+    def _reply_to(self, command_id: str) -> ReplyMessage | None:
+        return self._journal.find(ReplyMessage, self._origin.make_id("reply", command_id))
 
     def _carry_out(self, command: Command) -> None:
         """Raises `UserError` to refuse, and only before it has changed anything."""
         if command.command not in self._allowed:
             raise UserError(f"{command.command} is not among this station's mqtt.commands")
+        if not isinstance(command, CompleteCase) and not self._is_ours(command):
+            raise UserError("that stream is gone: the station has a new state folder")
         match command:
+            case Review():
+                self._review(command)
             case Replay():
                 self._replay(command)
             case CompleteCase():
                 self._complete(command)
 
     def _replay(self, command: Replay) -> None:
-        if command.stream not in (None, self._journal.stream):
-            raise UserError("that stream is gone: the station has a new state folder")
-        reached = 0
-        for first, last in sorted(command.ranges):
-            self._outbox.requeue(max(first, reached), last)
-            reached = max(reached, last)
+        for first, last in _without_overlaps(command.ranges):
+            self._outbox.requeue(first, last)
+            self._outbox.requeue_images(first, last)
+
+    def _gone(self, command: Replay) -> list[tuple[int, int]]:
+        ranges = _without_overlaps(command.ranges)
+        return sorted({run for ends in ranges for run in self._journal.gone(*ends)})[:MAX_GONE]
+
+    def _review(self, command: Review) -> None:
+        earlier = self._reply_to(command.after) if command.after is not None else None
+        if earlier and not earlier.ok:
+            raise UserError("it builds on a change that was refused")
+        carry_out(command, self._casebook, self._journal)
 
     def _complete(self, command: CompleteCase) -> None:
         case = self._casebook.find(command.case_id)
@@ -78,3 +121,11 @@ class Commands:
             raise UserError("this station has no such case")
         if case.state == "open":
             self._casebook.edit(case.case_id).complete("request")
+
+
+def _without_overlaps(ranges: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    reached = 0
+    for first, last in sorted(ranges):
+        if max(first, reached + 1) <= last:
+            yield max(first, reached + 1), last
+            reached = last

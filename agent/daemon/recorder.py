@@ -157,8 +157,14 @@ class Recorder:
 
     def _withdraw(self, identity: str, scope: str) -> None:
         cell = self._journal.find(CellMessage, identity)
-        if cell and cell.standing != "withdrawn":
-            change = {"standing": "withdrawn", "review": False, "review_reasons": ()}
+        # One that a person has excluded is revised too, so that it cannot be brought back.
+        if cell and (cell.standing != "withdrawn" or cell.reviewed_by):
+            change = {
+                "standing": "withdrawn",
+                "review": False,
+                "review_reasons": (),
+                "reviewed_by": None,
+            }
             revised = cell.model_copy(update=change | self._origin.envelope(identity))
             self._casebook.put_cell(revised, scope)
 

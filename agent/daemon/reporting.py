@@ -10,6 +10,7 @@ from importlib.metadata import version
 
 from agent.capture.intake import Intake
 from agent.capture.watcher import Watcher
+from agent.cases.verified import verified_counts
 from agent.config import Config
 from agent.daemon.commands import Commands
 from agent.daemon.status import LIVE_FILE
@@ -20,8 +21,11 @@ from agent.pipeline import Pipeline
 from agent.store.database import Database, open_private, storage_errors
 from agent.store.journal import Journal
 from agent.store.outbox import Outbox
+from calibration.conformal import cells_needed
 
 log = logging.getLogger(__name__)
+
+DEFAULT_ALPHA = 0.05
 
 
 class Reporter:
@@ -62,11 +66,16 @@ class Reporter:
             backend_problem=self._pipeline.backend.fallback_reason or "",
             model_id=self._pipeline.bundle.id,
             folder_problem=self._watcher.problem,
-            commands=self._config.mqtt.commands,
+            calibrated_classes=tuple(sorted(self._pipeline.calibrated_classes)),
+            commands=self._config.commands,
         )
 
     def stats(self) -> StatsMessage:
         backlog = self._outbox.backlog()
+        cells, cases = verified_counts(self._database)
+        calibration = self._pipeline.standing.calibration
+        enough = cells_needed(calibration.summary.alpha if calibration else DEFAULT_ALPHA)
+        classes = self._pipeline.classifier.classes
         return StatsMessage(
             **self.origin.envelope(self.origin.make_id("stats", str(time.time()))),
             stream=self._journal.stream,
@@ -81,6 +90,9 @@ class Reporter:
             cells=self.totals["cells"],
             uptime_s=round(time.monotonic() - self._began, 1),
             store_mb=round(self._database.used_mb(), 1),
+            verified_cells=cells,
+            verified_cases=cases,
+            cells_needed={name: max(0, enough - cells.get(name, 0)) for name in classes},
         )
 
     def tell(self, messages: Sequence[CaptureMessage | CaseMessage]) -> None:

@@ -7,6 +7,10 @@ import numpy as np
 from agent.models.backend import Backend
 from agent.models.bundle import HEADS, Bundle
 
+SLOPES = {
+    "hardswish": lambda x: np.where(np.abs(x) < 3, x / 3 + 0.5, x > 0),
+    "relu": lambda x: x > 0,
+}
 ACTIVATIONS = {
     "hardswish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
     "relu": lambda x: np.maximum(x, 0),
@@ -35,6 +39,22 @@ def read_layers(bundle: Bundle, layer: str) -> dict[str, Linear]:
     }
 
 
+@dataclass(frozen=True)
+class Embedding:
+    """Each member's features, and the way back from them to its trunk's last feature map."""
+
+    features: dict[str, np.ndarray]
+    maps: dict[str, np.ndarray]
+    hidden: dict[str, tuple[Linear, str, np.ndarray]]  # the layer, its activation, and its output
+
+    def to_channels(self, member: str, gradient: np.ndarray) -> np.ndarray:
+        """A gradient at the features, as one at the pooled channels of the map."""
+        if member not in self.hidden:
+            return gradient
+        layer, activation, before = self.hidden[member]
+        return (gradient * SLOPES[activation](before)) @ layer.weight.T
+
+
 class Embedder:
     """Crops to each member's features, taken where its dropout sits."""
 
@@ -44,15 +64,20 @@ class Embedder:
         self._hidden = read_layers(bundle, "hidden")
 
     def __call__(self, crops: np.ndarray) -> dict[str, np.ndarray]:
+        return self.trace(crops).features
+
+    def trace(self, crops: np.ndarray) -> Embedding:
         trunks = list(dict.fromkeys(member.trunk for member in self._members.values()))
         maps = dict(zip(trunks, self._backend.run(trunks, crops), strict=True))
-        features = {}
+        features, hidden = {}, {}
         for name, member in self._members.items():
             features[name] = maps[member.trunk].mean(axis=(2, 3))
             if member.hidden_activation:
-                activation = ACTIVATIONS[member.hidden_activation]
-                features[name] = activation(self._hidden[name](features[name]))
-        return features
+                before = self._hidden[name](features[name])
+                hidden[name] = self._hidden[name], str(member.hidden_activation), before
+                features[name] = ACTIVATIONS[member.hidden_activation](before)
+        own_maps = {name: maps[member.trunk] for name, member in self._members.items()}
+        return Embedding(features, own_maps, hidden)
 
 
 def dropout_masks(seed: int, member: int, passes: int, width: int, rate: float) -> np.ndarray:

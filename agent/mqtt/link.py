@@ -79,6 +79,7 @@ class Link:
         self.version_5 = version_5
         self.acks: list[tuple[int, ReasonCode]] = []
         self.received: list[paho.MQTTMessage] = []
+        self.subscriptions: list[ReasonCode] = []  # the broker's answers
         self._address = dialler.address
         self._greeting: tuple[ReasonCode, Properties | None] | None = None
         self._farewell = ""
@@ -96,6 +97,7 @@ class Link:
         client.on_disconnect = self._on_disconnect
         client.on_publish = lambda _c, _u, mid, reason, _p: self.acks.append((mid, reason))
         client.on_message = lambda _c, _u, message: self.received.append(message)
+        client.on_subscribe = lambda _c, _u, _m, reasons, _p: self.subscriptions.extend(reasons)
         if dialler.tls:
             client.tls_set_context(dialler.tls)
         if dialler.username:

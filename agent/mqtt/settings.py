@@ -1,3 +1,4 @@
+import ipaddress
 from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlsplit
@@ -19,11 +20,18 @@ class MqttSettings(StrictModel):
     cert_file: SettingPath | None = None
     key_file: SettingPath | None = None
     protocol: Literal["auto", "5", "3.1.1"] = "auto"
-    commands: tuple[Literal["replay", "complete_case"], ...] = ("replay", "complete_case")
+    commands: tuple[Literal["replay", "complete_case", "review"], ...] = ("replay", "complete_case")
     images: bool = True
     stats_s: PositiveFloat = 10.0
     drain_s: PositiveFloat = 30.0
     embedded_port: int = Field(default=1883, ge=0, le=65535)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,15 @@ MIGRATIONS = [
     );
     CREATE INDEX cases_by_state ON cases (state, touched);
 
+    CREATE TABLE verified_labels (
+        case_id TEXT NOT NULL,
+        label TEXT NOT NULL,
+        cells INTEGER NOT NULL,
+        signed REAL NOT NULL,
+        PRIMARY KEY (case_id, label)
+    ) WITHOUT ROWID;
+    CREATE INDEX verified_by_label ON verified_labels (label, cells);
+
     CREATE TABLE views (
         capture_id TEXT NOT NULL UNIQUE,
         scope TEXT NOT NULL,
@@ -134,21 +143,24 @@ def _try_lock(descriptor: int) -> bool:
 class Database:
     """A connection for each thread, so that reading never waits for a commit."""
 
+    file = DATABASE
+    migrations = MIGRATIONS
+
     def __init__(self, state: Path) -> None:
         self.state = state
         self._local = threading.local()
         self._connections: list[sqlite3.Connection] = []
         self._writing = threading.Lock()
-        if not (state / DATABASE).exists():
+        if not (state / self.file).exists():
             # SQLite gives its journal files the permissions of the database.
-            os.close(open_private(state / DATABASE))
+            os.close(open_private(state / self.file))
         with storage_errors(state):
             self._migrate()
 
     @classmethod
     def existing(cls, state: Path) -> "Database":
         with storage_errors(state):
-            if not (state / DATABASE).exists():
+            if not (state / cls.file).exists():
                 raise UserError(f"no agent has run on the state folder {state}")
         return cls(state)
 
@@ -183,7 +195,7 @@ class Database:
     def _connection(self) -> sqlite3.Connection:
         if not hasattr(self._local, "connection"):
             connection = sqlite3.connect(
-                self.state / DATABASE, timeout=60, isolation_level=None, check_same_thread=False
+                self.state / self.file, timeout=60, isolation_level=None, check_same_thread=False
             )
             connection.execute("PRAGMA foreign_keys = ON")
             connection.execute("PRAGMA journal_size_limit = 16000000")
@@ -193,15 +205,15 @@ class Database:
 
     def _migrate(self) -> None:
         version = self.value("PRAGMA user_version")
-        if version > len(MIGRATIONS):
+        if version > len(self.migrations):
             raise UserError(
-                f"{self.state / DATABASE} has schema version {version}, from a newer release; "
-                f"this one reads up to version {len(MIGRATIONS)}"
+                f"{self.state / self.file} has schema version {version}, from a newer release; "
+                f"this one reads up to version {len(self.migrations)}"
             )
         if version == 0:
             self.execute("PRAGMA auto_vacuum = INCREMENTAL")
             self.execute("PRAGMA journal_mode = WAL")
-        for reached, script in enumerate(MIGRATIONS[version:], version + 1):
+        for reached, script in enumerate(self.migrations[version:], version + 1):
             with self._connection:
                 self._connection.executescript(
                     f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {reached};"

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import TypeVar
 
 from agent.messages import CellMessage, Numbered, Origin
@@ -61,6 +62,16 @@ class Journal:
     def find(self, model: type[Stored], key: str) -> Stored | None:
         payload = self._payload(model.kind, key)
         return model.model_validate_json(payload) if payload else None
+
+    def gone(self, first: int, last: int) -> Iterator[tuple[int, int]]:
+        """The runs of numbers, reaching into this range, whose messages are no longer held."""
+        held = "SELECT seq FROM messages WHERE +kind != 'image' AND seq"
+        last = min(last, self.last_seq)
+        before = self._database.value(f"{held} < ? ORDER BY seq DESC LIMIT 1", (first,)) or 0
+        rows = self._database.execute(f"{held} BETWEEN ? AND ? ORDER BY seq", (first, last))
+        for start, end in pairwise([before, *(seq for (seq,) in rows), last + 1]):
+            if end - start > 1:
+                yield start + 1, end - 1
 
     def image(self, cell_id: str) -> bytes | None:
         return self._payload("image", cell_id)

@@ -73,6 +73,15 @@ class Outbox:
             (AGAIN, first, last, since, scope),
         ).rowcount
 
+    def requeue_images(self, first: int, last: int) -> None:
+        """Those of the cells with these numbers: a reviewed cell's is under an earlier number."""
+        self._database.execute(
+            "INSERT OR IGNORE INTO outbox (position, due) SELECT image.position, ?"
+            " FROM messages AS cell CROSS JOIN messages AS image USING (key)"
+            " WHERE cell.seq BETWEEN ? AND ? AND +cell.kind = 'cell' AND image.kind = 'image'",
+            (AGAIN, first, last),
+        )
+
     def stations(self) -> set[str]:
         """The topic prefixes of waiting messages: several, if the station has been renamed."""
         rows = self._database.execute(

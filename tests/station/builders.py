@@ -16,6 +16,7 @@ def cell(identity="c", label="neutrophil", *, could_be=(), review=False, case_id
         **dict.fromkeys(["capture", "capture_id", "model_id", "backend", "precision"], "x"),
         case_id=case_id,
         label=label,
+        model_label=label,
         probabilities={label: 1.0},
         prediction_set=(label, *could_be),
         review=review or bool(could_be),

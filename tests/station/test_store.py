@@ -78,13 +78,13 @@ def test_a_later_schema_keeps_the_data_and_an_earlier_release_refuses_it(databas
     with database.transaction():
         Journal(database).append(cell("kept"), "case:A")
     released = list(schema.MIGRATIONS)
-    monkeypatch.setattr(schema, "MIGRATIONS", [*released, "CREATE TABLE half (a); nonsense"])
+    monkeypatch.setattr(Database, "migrations", [*released, "CREATE TABLE half (a); nonsense"])
     with pytest.raises(UserError):
         Database(database.state)
-    monkeypatch.setattr(schema, "MIGRATIONS", [*released, "CREATE TABLE half (a)"])
+    monkeypatch.setattr(Database, "migrations", [*released, "CREATE TABLE half (a)"])
     with closing(Database(database.state)) as migrated:
         assert Journal(migrated).find(CellMessage, "kept").label == "neutrophil"
-    monkeypatch.setattr(schema, "MIGRATIONS", released)
+    monkeypatch.setattr(Database, "migrations", released)
     with pytest.raises(UserError, match="newer release"):
         Database(database.state)
 

@@ -1,0 +1,1 @@
+"""The central web page. It knows the stations only through MQTT."""

@@ -1,0 +1,133 @@
+"""Filing what stations publish, in whatever order and however often it comes."""
+
+import logging
+
+from pydantic import ValidationError
+
+from agent.dashboard.gaps import Gaps
+from agent.dashboard.worklist import listing
+from agent.messages import (
+    PUBLISHED,
+    CaptureMessage,
+    CaseMessage,
+    CellMessage,
+    Message,
+    Numbered,
+    Origin,
+    ReplyMessage,
+    StatsMessage,
+    StatusMessage,
+    image_id,
+)
+from agent.store.database import Database
+from agent.strict import explain
+
+log = logging.getLogger(__name__)
+
+MAX_MESSAGE_BYTES = 2_000_000
+MODELS = {model.kind: model for model in PUBLISHED}
+
+
+class Archive:
+    """Writing needs an open transaction."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._gaps = Gaps(database)
+
+    def file(self, topic: str, payload: bytes) -> tuple[int, Message] | None:
+        """Returns the message and the id of its source, unless it is an image or is ignored."""
+        kind = "".join(topic.split("/")[4:5])
+        if len(payload) > MAX_MESSAGE_BYTES:
+            log.warning("ignored a message of %d bytes on %r", len(payload), topic)
+            return None
+        if kind == "image":
+            self._file_image(payload)
+        if kind not in MODELS or not payload:
+            return None
+        try:
+            message = MODELS[kind].model_validate_json(payload)
+        except ValidationError as error:
+            log.warning("ignored a message on %r: %r", topic, explain(error)[:300])
+            return None
+        # The broker's access list vouches for the topic, and so for nothing that contradicts it.
+        if Origin(message.site, message.station).topic(kind) != topic:
+            log.warning("ignored a message on %r that names another station", topic)
+            return None
+        source = self._source(message)
+        if isinstance(message, Numbered) and message.seq:
+            self._gaps.expect(source, message.seq)
+            self._gaps.close(source, message.seq, message.seq)
+        match message:
+            case CaseMessage():
+                self._file_case(source, message, payload)
+            case CellMessage() | CaptureMessage():
+                self._file_result(source, message, payload)
+            case ReplyMessage():
+                self._file_reply(source, message)
+            case StatusMessage() | StatsMessage():
+                self._file_news(source, message)
+        return source, message
+
+    def _source(self, message: Message) -> int:
+        key = message.site, message.station, message.stream
+        source = self._database.value(
+            "SELECT id FROM sources WHERE site = ? AND station = ? AND stream = ?", key
+        )
+        if source is None:
+            source = self._database.execute(
+                "INSERT INTO sources (site, station, stream) VALUES (?, ?, ?)", key
+            ).lastrowid
+            self._database.execute(
+                "INSERT OR IGNORE INTO stations (site, station, source) VALUES (?, ?, ?)",
+                (message.site, message.station, source),
+            )
+        return source
+
+    def _file_case(self, source: int, case: CaseMessage, payload: bytes) -> None:
+        self._database.execute(
+            "INSERT INTO cases (source, case_id, revision, time, payload, urgency, words, summary)"
+            " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (source, case_id) DO UPDATE"
+            " SET revision = ?3, time = ?4, payload = ?5, urgency = ?6, words = ?7, summary = ?8"
+            " WHERE revision < ?3",
+            (source, case.case_id, case.revision, case.time, payload, *listing(case)),
+        )
+
+    def _file_result(
+        self, source: int, result: CellMessage | CaptureMessage, payload: bytes
+    ) -> None:
+        self._database.execute(
+            "INSERT INTO results VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (source, kind, id)"
+            " DO UPDATE SET case_id = ?4, revision = ?5, payload = ?6 WHERE revision < ?5",
+            (source, result.kind, result.id, result.case_id, result.revision, payload),
+        )
+        if isinstance(result, CellMessage) and result.image_id and result.seq:
+            self._database.execute(
+                "INSERT INTO awaited_images SELECT ?1, ?2, ?3"
+                " WHERE NOT EXISTS (SELECT 1 FROM images WHERE id = ?1)"
+                " ON CONFLICT (id) DO UPDATE SET seq = max(seq, ?3) WHERE source = ?2",
+                (result.image_id, source, result.seq),
+            )
+
+    def _file_image(self, jpeg: bytes) -> None:
+        name = image_id(jpeg)
+        self._database.execute("INSERT OR IGNORE INTO images VALUES (?, ?)", (name, jpeg))
+        self._database.execute("DELETE FROM awaited_images WHERE id = ?", (name,))
+
+    def _file_reply(self, source: int, reply: ReplyMessage) -> None:
+        topic = Origin(reply.site, reply.station).topic("command")
+        self._database.execute(
+            "UPDATE requests SET ok = ?, reason = ? WHERE id = ? AND topic = ?",
+            (reply.ok, reply.reason, reply.command_id, topic),
+        )
+        for first, last in reply.gone:
+            self._gaps.give_up(source, first, last)
+
+    def _file_news(self, source: int, news: StatusMessage | StatsMessage) -> None:
+        """The latest to arrive holds: a last will carries the time at which it was written."""
+        self._database.execute(
+            f"UPDATE stations SET source = ?, {news.kind} = ? WHERE site = ? AND station = ?",
+            (source, news.encode().decode(), news.site, news.station),
+        )
+        if isinstance(news, StatsMessage):
+            self._gaps.expect(source, news.last_seq)

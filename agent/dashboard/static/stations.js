@@ -1,0 +1,71 @@
+import { fill, h, meter, table } from "./dom.js";
+import { plural, title, when } from "./words.js";
+
+const fact = (name, value, problem) => [h("dt", name), h("dd", value, problem && h("small.problem", problem))];
+
+function calibration({ calibrated, calibration_id: id, calibration_problem: problem }) {
+  if (calibrated) return [...fact("Calibration", id), ...fact("Drift", "None seen")];
+  if (!problem || problem === "uncalibrated") return fact("Calibration", h("b.pending", "None: every cell goes to review"));
+  return fact(problem.startsWith("drift") ? "Drift" : "Calibration", h("b.problem", "Calibration suspended"), problem);
+}
+
+function needs({ status, stats }) {
+  const rows = Object.entries(stats.cells_needed ?? {}).map(([name, needed]) => {
+    const have = stats.verified_cells[name] ?? 0;
+    const lone = !needed && stats.verified_cases[name] < 2;
+    const text = needed ? `${needed} more` : lone ? "Another case" : "Enough";
+    return h(
+      "tr",
+      h("td", title(name), status.calibrated_classes?.includes(name) && h("span.tick", { title: "Calibrated now" }, " ✓")),
+      h("td", meter(have / (have + needed))),
+      h("td", have),
+      h(needed || lone ? "td" : "td.tick", text),
+    );
+  });
+  return (
+    rows.length > 0 && [
+      table("needs", ["Cells for calibration", "", "Verified", "Still needed"], rows),
+      h("small", "From signed cases with every gallery confirmed. Run ", h("code", "agent calibrate"), " at the station to use them. ✓ is calibrated now."),
+    ]
+  );
+}
+
+function card(entry, open) {
+  const { status, stats } = entry;
+  const online = status.state === "online";
+  const details = needs(entry);
+  const ontoggle = (event) => open.set(entry.source, event.target.open);
+  return h(
+    "section.card.station",
+    h(".bar", h("h2", entry.station), h("span.muted", entry.site), h(online ? "span.chip.verified" : "span.chip.positive", online ? "Online" : "Offline")),
+    h(
+      "dl",
+      stats.time && fact("Last heard", when(stats.time)),
+      stats.time && fact("Backlog", `${plural(stats.captures_waiting, "capture")}, ${plural(stats.backlog, "message")}`, stats.backlog_cause),
+      entry.missing > 0 && fact("Missing here", h("b.pending", plural(entry.missing, "message")), status.commands?.includes("replay") === false && "The station does not allow replay."),
+      status.folder_problem && fact("Folder", h("b.problem", status.folder_problem)),
+      status.backend && fact("Back end", `${status.backend}, ${status.precision.toUpperCase()}`, status.backend_problem),
+      status.model_id && fact("Model", status.model_id),
+      status.state && calibration(status),
+      stats.time && fact("Since its start", `${plural(stats.captures, "capture")}, ${plural(stats.cells, "cell")}, ${stats.rejected_captures} rejected`),
+      entry.has_loose && fact("With no case", h("a", { href: `#/loose/${entry.source}` }, "Show the latest results")),
+    ),
+    details && h("details", { open: open.get(entry.source), ontoggle }, h("summary", "What calibration still needs"), details),
+  );
+}
+
+export function stationsPage() {
+  const [count, cards] = [h("span.muted"), h(".stations")];
+  const open = new Map();
+  document.title = "Stations · wbc-agent";
+  return {
+    node: h(".page", h(".bar", h("h1", "Stations"), count), cards),
+    source: () => "stations",
+    show({ stations, broker }) {
+      const online = stations.filter(({ status }) => status.state === "online").length;
+      for (const { source } of stations) if (!open.has(source)) open.set(source, stations.length <= 3);
+      fill(count, `${online} of ${stations.length} online at ${broker}`);
+      fill(cards, stations.length ? stations.map((entry) => card(entry, open)) : h("p.empty", "No station has published yet."));
+    },
+  };
+}

@@ -1,0 +1,56 @@
+// The left of a case's page: flags, the differential, rejected captures and signatures.
+
+import { h } from "./dom.js";
+import { session } from "./session.js";
+import { flagName, plural, raisedFlags, reported, title, when } from "./words.js";
+
+const span = (name, from, to) => h(name, { style: { left: `${from}%`, width: `${to - from}%` } });
+
+function differential(result, jump) {
+  const counts = new Map();
+  for (const [name, count] of Object.entries(result.counts)) counts.set(reported(name), (counts.get(reported(name)) ?? 0) + count);
+  const row = (name, figure, ...more) =>
+    h(counts.get(name) ? ".share" : ".share.muted", { onclick: () => jump(name) }, h("span", title(name)), h("span.muted", counts.get(name)), h("b", figure), more);
+  const leukocyte = (name) => {
+    const [share, low, high] = ["", "_low", "_high"].map((end) => result[`${name}_percent${end}`]);
+    const range = result.reference_ranges[name];
+    const outside = range && result.wbc_count > 0 && (share < range[0] ? "↓ " : share > range[1] ? "↑ " : "");
+    return row(
+      name,
+      [outside && h("span.problem", outside), `${share.toFixed(1)}%`],
+      h(".scale", range && span("i.range", ...range), span("i.interval", low, high), span("i.point", share, share)),
+      h("small", h("span", `95%: ${low.toFixed(1)}–${high.toFixed(1)}`), range && h("span", `Reference ${range[0]}–${range[1]}`)),
+    );
+  };
+  const { leukocytes } = session.wording;
+  const others = [...counts.keys()].filter((name) => !leukocytes.includes(name) && (counts.get(name) || name === "erythroblast"));
+  return [leukocytes.map(leukocyte), others.map((name) => row(name, name === "erythroblast" && `${result.erythroblasts_per_100_wbc.toFixed(1)}/100`))];
+}
+
+function flags(values) {
+  const raised = raisedFlags(values);
+  const listed = (value, text) => {
+    const names = Object.keys(values).filter((flag) => values[flag] === value);
+    return names.length > 0 && h("details", h("summary", `${names.length} ${text}`), h("small", names.map(flagName).join(", ")));
+  };
+  return [
+    h(".chips", raised.length ? raised : h("span.muted", "None raised")),
+    Object.values(values).includes("possible") && h("small", "? is possible, but not certain."),
+    h(".rest", listed("negative", "negative"), listed("not_assessed", "not assessed")),
+  ];
+}
+
+export function summary({ case: result, rejected }, jump) {
+  const section = (heading, ...content) => h("section", h("h3", heading), content);
+  const signature = ({ action, by, time, comment }) =>
+    h("p", `${action === "sign_off" ? "Signed off" : "Reopened"} by ${by || "the station"}`, h("small", when(time)), comment && h("q", comment));
+  return [
+    result && section("Flags", flags(result.flags)),
+    result?.history.length > 0 && section("Signatures", result.history.map(signature)),
+    result && section("Differential", differential(result, jump)),
+    section(
+      rejected.length ? plural(rejected.length, "rejected capture") : "No rejected captures",
+      rejected.map(({ capture, reason }) => h("p", capture, h("small.problem", reason))),
+    ),
+  ];
+}

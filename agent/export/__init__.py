@@ -1,0 +1,1 @@
+"""Cases in the forms that people and other systems take."""

@@ -1,0 +1,104 @@
+"""One case, from a station's store or a dashboard's, and the results that every format gives."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from agent.messages import LEUKOCYTES, CaptureMessage, CaseMessage, CellMessage, Origin
+from agent.models.classes import reported_class
+from agent.wording import flag_name
+
+# LOINC's method-less codes, since a count that a model made is not a manual one.
+PANEL = "69738-3", "Differential panel, method unspecified - Blood"
+LOINC = {
+    "neutrophil": ("26511-6", "Neutrophils/100 leukocytes in Blood"),
+    "lymphocyte": ("26478-8", "Lymphocytes/100 leukocytes in Blood"),
+    "reactive_lymphocyte": ("13046-8", "Variant lymphocytes/100 leukocytes in Blood"),
+    "monocyte": ("26485-3", "Monocytes/100 leukocytes in Blood"),
+    "eosinophil": ("26450-7", "Eosinophils/100 leukocytes in Blood"),
+    "basophil": ("30180-4", "Basophils/100 leukocytes in Blood"),
+    "immature_granulocyte": ("38518-7", "Immature granulocytes/100 leukocytes in Blood"),
+    "blast": ("26446-5", "Blasts/100 leukocytes in Blood"),
+    "erythroblast": ("19048-8", "Nucleated erythrocytes/100 leukocytes in Blood"),
+    "smudge": ("34992-8", "Smudge cells/100 leukocytes in Blood"),
+    "plasma_cell": ("13047-6", "Plasma cells/100 leukocytes in Blood"),
+}
+
+
+@dataclass(frozen=True)
+class Share:
+    """One class, per 100 leukocytes. With no leukocyte there is no `value`."""
+
+    name: str
+    count: int
+    value: float | None
+    interval: tuple[float, float] | None
+    reference: tuple[float, float] | None
+
+    @property
+    def side(self) -> Literal["L", "N", "H", ""]:
+        if self.value is None or self.reference is None:
+            return ""
+        low, high = self.reference
+        return "L" if self.value < low else "H" if self.value > high else "N"
+
+
+@dataclass(frozen=True)
+class CaseRecord:
+    """Cells and captures are read only by the formats that show them."""
+
+    case: CaseMessage
+    cells: Callable[[], Iterable[CellMessage]]
+    captures: Callable[[], Iterable[CaptureMessage]]
+    image: Callable[[CellMessage], bytes | None]
+
+    @property
+    def id(self) -> str:
+        """The same for every revision, so that a receiver replaces the earlier one."""
+        return Origin(self.case.site, self.case.station).make_id("report", self.case.case_id)
+
+    @property
+    def status(self) -> Literal["unverified", "final", "corrected"]:
+        if not self.case.is_final:
+            return "unverified"
+        signatures = sum(change.action == "sign_off" for change in self.case.history)
+        return "corrected" if signatures > 1 else "final"
+
+    @property
+    def shares(self) -> list[Share]:
+        case = self.case
+        counts = dict.fromkeys([*LEUKOCYTES, "erythroblast"], 0)
+        for label, count in case.counts.items():
+            if count and label not in ("platelet", "artefact"):
+                counts[reported_class(label)] = counts.get(reported_class(label), 0) + count
+        shares = []
+        for name, count in counts.items():
+            value = round(100 * count / case.wbc_count, 2) if case.wbc_count else None
+            interval = None
+            if name in LEUKOCYTES and case.wbc_count:
+                # The station's own figures, which follow its policy on smudge cells.
+                value, low, high = (
+                    getattr(case, f"{name}_percent{end}") for end in ("", "_low", "_high")
+                )
+                interval = low, high
+            shares.append(Share(name, count, value, interval, case.reference_ranges.get(name)))
+        return shares
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader must know beside the figures."""
+        case = self.case
+        notes = [
+            f"Verified by {case.verified_by} at {case.verified_at}."
+            if case.is_final
+            else "UNVERIFIED: this revision has not been signed off.",
+            f"{case.wbc_count} leukocytes counted, of a target of {case.target_count}.",
+            case.pending_review and f"Cells that await review: {case.pending_review}.",
+            case.held_cells and f"Cells that came after sign-off, not counted: {case.held_cells}.",
+            case.rejected_captures and f"Captures rejected: {case.rejected_captures}.",
+        ]
+        for value in ("positive", "possible", "not_assessed"):
+            if names := [flag_name(flag) for flag in case.flags if case.flags[flag] == value]:
+                notes.append(f"Flags {value.replace('_', ' ')}: {', '.join(names)}.")
+        notes += [case.comment and f"Comment: {case.comment}", case.intended_use]
+        return [note for note in notes if isinstance(note, str) and note]
