@@ -91,14 +91,14 @@ class Trial:
         """The share of a stream of cells, a patient at a time, during which drift is reported."""
         known = self.fitted.model.labelled
         looks = np.array([origin.appearance for origin in self.labelled.origins])
-        held_out = self.fit.prediction
-        watch = DriftWatch(fit_limits(looks, held_out.novelty[known[held_out.labels]]))
+        watch = DriftWatch(fit_limits(self.labelled.labels, looks))
         cells = cells[random.permutation(len(cells))[:1000]]
         prediction = self.fitted.predict(cells.features)
         novelty = np.where(known[prediction.labels], prediction.novelty, np.nan)
         reported = []
         for index in np.argsort(cells.patient_numbers(), kind="stable"):
-            watch.add(cells.origins[index].appearance, novelty[index])
+            label = self.fitted.classes[prediction.labels[index]]
+            watch.add(label, cells.origins[index].appearance, novelty[index])
             reported.append(watch.problem is not None)
         return np.mean(reported)
 

@@ -60,7 +60,6 @@ def calibrate(
     created = datetime.now(timezone.utc)
     covered = np.array(fitted.classes)[(fit.model.ranks > 0) & method.per_class]
     looks = np.array([origin.appearance for origin in cells.origins])
-    known = fit.model.labelled[fit.prediction.labels]
     summary = Summary(
         id=f"{created:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}",
         created=created,
@@ -72,7 +71,7 @@ def calibrate(
         cells=len(cells),
         classes=fitted.classes,
         covered=tuple(covered.tolist()),
-        drift_limits=fit_limits(looks, fit.prediction.novelty[known]),
+        drift_limits=fit_limits(cells.labels, looks),
     )
     held_out = cells[fit.cells]
     figures = describe_setup(pipeline, summary) | calibration_figures(fitted, fit, cells, method)

@@ -43,7 +43,7 @@ def evaluate(
     if len(set(scales.values())) == 1:
         figures["um_per_px"] = next(iter(scales.values()))
     if collected.findings.frames:
-        figures["finder"] = _finder_figures(collected.findings)
+        figures["finder"] = finder_figures(collected.findings)
     if standing.problem not in (None, UNCALIBRATED):
         figures["notes"].append(f"The shipped heads were measured, because of {standing.problem}.")
     if calibration and (seen := [o.name for o in cells.origins if o.digest in calibration.images]):
@@ -125,7 +125,7 @@ def measure_cells(
     return figures, gallery(cells, shown.probabilities, truth, classes) if cells.origins else []
 
 
-def _finder_figures(findings: Findings) -> Figures:
+def finder_figures(findings: Findings) -> Figures:
     hit, hit_and_counted = np.array(findings.boxes, bool).reshape(-1, 2).T
     boxed, counted = np.array(findings.found, bool).reshape(-1, 2).T
     return {

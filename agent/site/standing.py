@@ -76,7 +76,7 @@ class Calibrated(Standing):
         for sighting, verdict in zip(survey.sightings, verdicts, strict=True):
             known = verdict.label in self._labelled
             looks = appearance(sighting.crop, survey.measured_um_per_px)
-            self._drift.add(looks, verdict.novelty if known else math.nan)
+            self._drift.add(verdict.label, looks, verdict.novelty if known else math.nan)
 
     def _is_off_scale(self, survey: Survey) -> bool:
         return off_scale(survey.um_per_px, survey.sightings[0].faults, self.um_per_px)
