@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent.annotate import write_pictures
 from agent.cases.naming import as_text
 from agent.config import Config
 from agent.errors import UnreadableImage, UserError
@@ -45,7 +46,9 @@ def _refuse(error: OSError) -> None:
     raise UserError(f"{as_text(error.filename)}: {error.strerror}") from error
 
 
-def classify(config: Config, paths: Sequence[str], *, cropped: bool) -> Iterator[Classified]:
+def classify(
+    config: Config, paths: Sequence[str], *, cropped: bool, pictures: Path | None = None
+) -> Iterator[Classified]:
     files = find_pictures(paths)
     origin = Origin(config.site, config.station)
     with open_pipeline(config) as pipeline:
@@ -59,6 +62,8 @@ def classify(config: Config, paths: Sequence[str], *, cropped: bool) -> Iterator
             except UnreadableImage as error:
                 return Classified(name, problem=str(error))
             capture_id = origin.make_id(name, frame.digest, "")
+            if pictures:
+                write_pictures(pictures, name, capture_id[:8], frame, result)
             cells = tuple(
                 cell_message(
                     cell,

@@ -294,9 +294,11 @@ class Review(_Command):
     reviewer: str = Field(max_length=100, pattern=r"\S")
     revision: Count
     cells: dict[str, Count] = Field(default={}, max_length=10_000)
-    label: str | None = None
+    label: str | None = Field(default=None, max_length=200)
     comment: str = Field(default="", max_length=2000)
-    after: str | None = None  # the id of a change that this one builds on
+    after: str | None = Field(
+        default=None, max_length=200
+    )  # the id of a change that this one builds on
     stream: str | None = None
 
     @model_validator(mode="after")

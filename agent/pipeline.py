@@ -14,6 +14,7 @@ from agent.errors import UserError
 from agent.models.backend import Backend
 from agent.models.bundle import Bundle
 from agent.models.classifier import Classifier
+from agent.models.gradcam import Attention, GradCam
 from agent.models.heads import Embedder
 from agent.models.selection import open_backend
 from agent.models.verdict import Verdict
@@ -29,6 +30,7 @@ _RETRY = "/"  # equals no calibration's id
 class Cell:
     sighting: Sighting
     verdict: Verdict  # its review reasons include the sighting's faults
+    attention: Attention
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Pipeline:
         self.standing = Standing(self.shipped)
         self.survey = Surveyor(bundle, backend)
         self.embed = Embedder(bundle, backend)
+        self._grad_cam = GradCam(self.shipped)
         self._loaded: str | None = None
         self.refresh()
 
@@ -78,9 +81,14 @@ class Pipeline:
         )
         if not survey.sightings:
             return FrameResult(survey)
-        features = self.embed(np.stack([sighting.crop for sighting in survey.sightings]))
-        verdicts = standing.classifier(features, standing.distrust(survey))
-        return FrameResult(survey, tuple(map(_cell, survey.sightings, verdicts)), features)
+        embedding = self.embed.trace(np.stack([sighting.crop for sighting in survey.sightings]))
+        verdicts = standing.classifier(embedding.features, standing.distrust(survey))
+        grad_cam = self._grad_cam
+        if grad_cam.classifier is not standing.classifier:
+            grad_cam = self._grad_cam = GradCam(standing.classifier)
+        attention = grad_cam(embedding, [verdict.label for verdict in verdicts])
+        cells = tuple(map(_cell, survey.sightings, verdicts, attention))
+        return FrameResult(survey, cells, embedding.features)
 
     def uncalibrated(self) -> "Pipeline":
         """The same networks as they ship, for fitting a new calibration."""
@@ -127,11 +135,11 @@ class Pipeline:
         return Standing(self.shipped, problem) if problem else Calibrated(self.shipped, calibration)
 
 
-def _cell(sighting: Sighting, verdict: Verdict) -> Cell:
+def _cell(sighting: Sighting, verdict: Verdict, attention: Attention) -> Cell:
     if sighting.faults:
         reasons = dict.fromkeys(verdict.review_reasons + sighting.faults)
         verdict = replace(verdict, review_reasons=tuple(reasons))
-    return Cell(sighting, verdict)
+    return Cell(sighting, verdict, attention)
 
 
 @contextmanager

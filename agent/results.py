@@ -26,6 +26,7 @@ def cell_message(
     return CellMessage(
         **origin.envelope(identity),
         **verdict,
+        **vars(cell.attention),
         model_label=cell.verdict.label,
         review=bool(reasons),
         case_id=case_id,

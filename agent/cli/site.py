@@ -1,6 +1,7 @@
 """`agent calibrate` and `agent evaluate`."""
 
 import json
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +22,12 @@ Report = Annotated[Path | None, typer.Option(metavar="FILE", help="Where to put 
 def calibrate(
     labels: Annotated[Path | None, typer.Argument(help=LABELS_HELP)] = None,
     alpha: Annotated[float, typer.Option(help="The share of cells whose set may miss.")] = 0.05,
+    verified: Annotated[
+        bool, typer.Option("--verified", help="Add the verified cases; implied with no LABELS.")
+    ] = False,
+    since: Annotated[
+        datetime | None, typer.Option(help="Only verified cases signed since this local time.")
+    ] = None,
     split: Split = None,
     site: Site = None,
     new_class: Annotated[
@@ -54,24 +61,29 @@ def calibrate(
     from agent.site.labels import read_labels
     from agent.site.store import CalibrationStore
     from agent.site.terminal import print_calibrations, progress_bar
+    from agent.site.verified import verified_crops
     from calibration.fit import Method
 
-    if [labels is not None, show, restore is not None].count(True) != 1:
-        raise UserError("give one of LABELS, --list and --restore ID")
+    verified |= since is not None
+    if [labels is not None or verified, show, restore is not None].count(True) > 1:
+        raise UserError("give one of LABELS or --verified, --list and --restore ID")
     if not 0 < alpha <= 0.5:
         raise UserError(f"--alpha must be above 0 and at most 0.5 (0.05 covers 95%), not {alpha}")
     settings = load_config(config, state=state, bundle=bundle, um_per_px=um_per_px)
-    if labels is None:
+    if show or restore is not None:
         store = CalibrationStore(settings.state)
         if restore is not None:
             store.restore(restore)
         print_calibrations(store)
         return
     _check_destination(report)
-    records = read_labels(labels, split=split, site=site, extra_classes=new_class or ())
+    extra = new_class or ()
+    records = read_labels(labels, split=split, site=site, extra_classes=extra) if labels else []
     method = Method(alpha, adapt, per_class, cross=not holdout)
     with open_pipeline(settings) as pipeline:
-        outcome = fitting.calibrate(pipeline, records, method=method, progress=progress_bar)
+        side = pipeline.bundle.manifest.input_px
+        crops = verified_crops(settings.state, side, since) if verified or not labels else []
+        outcome = fitting.calibrate(pipeline, records, crops, method=method, progress=progress_bar)
     if report:
         _write(report, outcome.report.read_text("utf-8"))
     _show(outcome.figures, report or outcome.report, as_json)
@@ -99,8 +111,6 @@ def evaluate(
     bundle: BundleFolder = None,
 ) -> None:
     """Measure the finder and the classifier, as they would serve, on labelled images."""
-    from datetime import datetime
-
     from agent.config import load_config
     from agent.models.classes import class_name, recognise
     from agent.pipeline import open_pipeline

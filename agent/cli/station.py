@@ -59,6 +59,10 @@ def classify(
     cropped: Annotated[
         bool, typer.Option("--cropped", help="Each image is one centred cell.")
     ] = False,
+    annotate: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write each frame with its labels, and the heat maps."),
+    ] = None,
     as_json: AsJson = False,
     config: ConfigFile = None,
     state: StateFolder = None,
@@ -71,7 +75,7 @@ def classify(
 
     settings = load_config(config, state=state, bundle=bundle, um_per_px=um_per_px)
     unreadable = False
-    for file in files.classify(settings, paths, cropped=cropped):
+    for file in files.classify(settings, paths, cropped=cropped, pictures=annotate):
         name = file.path if file.path.isprintable() else repr(file.path)
         unreadable |= file.result is None
         if file.problem:

@@ -23,7 +23,8 @@ from agent.store.ledger import Ledger
 from agent.vision.formats import IncompleteImage
 from agent.vision.frame import Frame, digest, read_picture
 
-JPEG_QUALITY = 90
+# High, and with colour at full resolution: people judge these images, and calibration reads them.
+JPEG_QUALITY = 95
 
 
 @dataclass
@@ -144,7 +145,7 @@ class Analyst:
         finding.bands = written_bands(frame)
         if self.config.mqtt.images:
             finding.images = [
-                simplejpeg.encode_jpeg(cell.sighting.crop.copy(), JPEG_QUALITY, "RGB", "420")
+                simplejpeg.encode_jpeg(cell.sighting.crop.copy(), JPEG_QUALITY, "RGB", "444")
                 for cell in finding.result.cells
             ]
 

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterable, Iterator
+from decimal import ROUND_HALF_UP, Decimal
 from functools import cache
 from typing import Any
 
@@ -19,8 +20,13 @@ PICTURES_OF_A_CLASS = 8
 @cache
 def _template() -> jinja2.Template:
     pages = jinja2.Environment(loader=jinja2.PackageLoader("agent.export", ""), autoescape=True)
-    pages.filters.update(class_title=class_title, flag_name=flag_name)
+    pages.filters.update(class_title=class_title, flag_name=flag_name, tenths=_tenths)
     return pages.get_template("report.html")
+
+
+def _tenths(value: float) -> Decimal:
+    """Halves go up, as on the dashboard's page."""
+    return Decimal(value).quantize(Decimal("0.1"), ROUND_HALF_UP)
 
 
 def write(records: Iterable[CaseRecord]) -> Iterator[bytes]:

@@ -28,9 +28,9 @@ class GradCam:
     """
 
     def __init__(self, classifier: Classifier) -> None:
+        self.classifier = classifier
         heads = classifier.model.heads
         fitted = slice(min(1, len(heads.biases[0]) - 1), None)
-        self._members = classifier.members
         self._weights = [weight[:, fitted].mean(1) for weight in heads.weights]
         self._biases = [bias[fitted].mean(0) for bias in heads.biases]
         masks = np.where(classifier.model.merge.T > 0, 0, -np.inf).astype(np.float32)
@@ -40,7 +40,9 @@ class GradCam:
         """Each member's (cells, rows, columns) evidence for the cells' labels."""
         own_outputs = np.array([self._masks[label] for label in labels])
         maps = []
-        for name, weight, bias in zip(self._members, self._weights, self._biases, strict=True):
+        for name, weight, bias in zip(
+            self.classifier.members, self._weights, self._biases, strict=True
+        ):
             shares = softmax(embedding.features[name] @ weight + bias + own_outputs)
             gradient = embedding.to_channels(name, shares @ weight.T)
             cells, channels, rows, columns = embedding.maps[name].shape

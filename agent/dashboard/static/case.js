@@ -120,6 +120,7 @@ export function casePage(source, refresh) {
         stateChip(result.state, result.held_cells),
         h(".progress", `${result.wbc_count} of ${result.target_count} leukocytes`, meter(result.wbc_count / result.target_count)),
         pending > 0 && h("b.pending", `${pending} for review`),
+        result.rejected_captures > 0 && h("span.problem", `${plural(result.rejected_captures, "capture")} rejected`),
         view.waiting.length > 0 && h("span.muted.waiting", `Sending ${plural(view.waiting.length, "change")}…`),
         h("span.spacer"),
         h("nav.exports", Object.entries(EXPORTS).map(link)),

@@ -41,7 +41,9 @@ export function ask(title, verb, ...content) {
   return new Promise((resolve) => {
     const end = (answer) => (dialog.remove(), resolve(answer));
     dialog.onclose = () => end(null);
-    form.onkeydown = (event) => event.key === "Enter" && event.repeat && event.preventDefault();
+    form.onkeydown = (event) => {
+      if (event.key === "Enter" && event.repeat) event.preventDefault();
+    };
     form.onsubmit = (event) => (event.preventDefault(), end(Object.fromEntries(new FormData(form))));
   });
 }

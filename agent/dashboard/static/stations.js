@@ -12,20 +12,20 @@ function calibration({ calibrated, calibration_id: id, calibration_problem: prob
 function needs({ status, stats }) {
   const rows = Object.entries(stats.cells_needed ?? {}).map(([name, needed]) => {
     const have = stats.verified_cells[name] ?? 0;
-    const lone = !needed && stats.verified_cases[name] < 2;
-    const text = needed ? `${needed} more` : lone ? "Another case" : "Enough";
+    const lack = needed ? `${needed} more` : stats.verified_cases[name] < 2 && "Another case";
+    const calibrated = status.calibrated_classes?.includes(name);
     return h(
       "tr",
-      h("td", title(name), status.calibrated_classes?.includes(name) && h("span.tick", { title: "Calibrated now" }, " ✓")),
-      h("td", meter(have / (have + needed))),
+      h("td", title(name)),
+      h("td", meter(calibrated ? 1 : have / (have + needed))),
       h("td", have),
-      h(needed || lone ? "td" : "td.tick", text),
+      calibrated ? h("td.tick", "Calibrated") : h(lack ? "td" : "td.tick", lack || "Enough"),
     );
   });
   return (
     rows.length > 0 && [
-      table("needs", ["Cells for calibration", "", "Verified", "Still needed"], rows),
-      h("small", "From signed cases with every gallery confirmed. Run ", h("code", "agent calibrate"), " at the station to use them. ✓ is calibrated now."),
+      table("needs", ["Class", "", "Verified", "Still needed"], rows),
+      h("small", "From signed cases with every gallery confirmed. Run ", h("code", "agent calibrate"), " at the station to use them."),
     ]
   );
 }

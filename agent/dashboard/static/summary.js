@@ -22,9 +22,10 @@ function differential(result, jump) {
       h("small", h("span", `95%: ${low.toFixed(1)}–${high.toFixed(1)}`), range && h("span", `Reference ${range[0]}–${range[1]}`)),
     );
   };
+  const perHundred = [result.erythroblasts_per_100_wbc.toFixed(1), h("small", "Per 100 leukocytes")];
   const { leukocytes } = session.wording;
   const others = [...counts.keys()].filter((name) => !leukocytes.includes(name) && (counts.get(name) || name === "erythroblast"));
-  return [leukocytes.map(leukocyte), others.map((name) => row(name, name === "erythroblast" && `${result.erythroblasts_per_100_wbc.toFixed(1)}/100`))];
+  return [leukocytes.map(leukocyte), others.map((name) => row(name, ...(name === "erythroblast" ? perHundred : [])))];
 }
 
 function flags(values) {

@@ -32,7 +32,6 @@ export function worklistPage(refresh) {
     ariaLabel: "Search",
     // A case that is looked up by name is wanted whether or not it has been signed.
     oninput: () => change({ search: search.value, shelf: search.value ? "all" : "todo" }),
-    onkeydown: (event) => event.key === "Enter" && list.querySelector("a.name")?.click(),
   });
   const [tabs, list] = [h(".tabs"), h("div")];
   const turn = (text, by, possible) =>
