@@ -238,7 +238,7 @@ def test_evaluation_names_images_that_the_calibration_has_seen(calibrated, stati
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([], "give one of"),
+        (["labels.csv", "--list"], "give one of"),
         (["labels.csv", "--alpha", "95"], "--alpha"),
         (["--restore", "../nowhere"], "no calibration"),
         (["nowhere.csv"], "cannot read"),
