@@ -69,6 +69,12 @@ class Archive:
                 self._file_news(source, message)
         return source, message
 
+    def forget_who_is_online(self) -> None:
+        """A broker that has restarted may have lost a last will. Those online say so again."""
+        self._database.execute(
+            "UPDATE stations SET status = json_set(status, '$.state', 'offline')"
+        )
+
     def _source(self, message: Message) -> int:
         key = message.site, message.station, message.stream
         source = self._database.value(

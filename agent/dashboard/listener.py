@@ -72,6 +72,8 @@ class Listener:
         client_id = self._database.value("SELECT client_id FROM identity")
         link = self._dialler.connect(client_id, persistent=True)
         try:
+            with self._database.transaction(durable=False):
+                self._archive.forget_who_is_online()
             link.subscribe("wbc/v1/#")
             self.problem, self._sent, self._asked = "", 0, {}
             while not stop.is_set():

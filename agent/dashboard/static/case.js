@@ -37,7 +37,7 @@ export function casePage(source, refresh) {
 
   async function decide(action, label) {
     const cells = galleries.chosen;
-    const other = (cell) => !cells.includes(cell);
+    const other = (cell) => !cells.includes(cell) && cell.standing !== "withdrawn";
     const next = galleries.next((cell) => cell.review && other(cell)) ?? galleries.next(other);
     if (!(await change(action, cells, label))) return;
     draw();

@@ -30,14 +30,14 @@ function needs({ status, stats }) {
   );
 }
 
-function card(entry, open) {
+function card(entry, open, unknown) {
   const { status, stats } = entry;
-  const online = status.state === "online";
+  const [style, state] = unknown ? ["open", "Unknown"] : status.state === "online" ? ["verified", "Online"] : ["positive", "Offline"];
   const details = needs(entry);
   const ontoggle = (event) => open.set(entry.source, event.target.open);
   return h(
     "section.card.station",
-    h(".bar", h("h2", entry.station), h("span.muted", entry.site), h(online ? "span.chip.verified" : "span.chip.positive", online ? "Online" : "Offline")),
+    h(".bar", h("h2", entry.station), h("span.muted", entry.site), h(`span.chip.${style}`, state)),
     h(
       "dl",
       stats.time && fact("Last heard", when(stats.time)),
@@ -61,11 +61,11 @@ export function stationsPage() {
   return {
     node: h(".page", h(".bar", h("h1", "Stations"), count), cards),
     source: () => "stations",
-    show({ stations, broker }) {
+    show({ stations, broker, problem }) {
       const online = stations.filter(({ status }) => status.state === "online").length;
       for (const { source } of stations) if (!open.has(source)) open.set(source, stations.length <= 3);
-      fill(count, `${online} of ${stations.length} online at ${broker}`);
-      fill(cards, stations.length ? stations.map((entry) => card(entry, open)) : h("p.empty", "No station has published yet."));
+      fill(count, !problem && `${online} of ${stations.length} online at ${broker}`);
+      fill(cards, stations.length ? stations.map((entry) => card(entry, open, problem)) : h("p.empty", "No station has published yet."));
     },
   };
 }

@@ -1,0 +1,155 @@
+"""Each format, read back by a library that shares no code with the writer."""
+
+import csv
+import io
+import json
+import re
+from contextlib import closing
+from datetime import datetime, timedelta
+
+import pytest
+from fhirclient.models.diagnosticreport import DiagnosticReport
+from hl7apy.consts import VALIDATION_LEVEL
+from hl7apy.parser import parse_message
+
+from agent.config import Config
+from agent.dashboard.archive import Archive
+from agent.dashboard.database import DashboardDatabase, dashboard_folder
+from agent.errors import UserError
+from agent.export.formats import FORMATS
+from agent.export.record import LOINC
+from agent.export.stored import stored_cases
+from tests.support.cases import Bench
+
+LABELS = ["blast", "neutrophil", "neutrophil_band", "lymphocyte", "erythroblast", "platelet"]
+AWKWARD = '=1+1;@SUM(A1)|^~\\&<script>"Ünï"\r\nOBX|9\x01'
+
+
+def exported(config, form, **filters):
+    with stored_cases(config, **filters) as records:
+        return b"".join(FORMATS[form].write(records)).decode("utf-8-sig")
+
+
+def rows(text):
+    return list(csv.DictReader(io.StringIO(text, newline="")))
+
+
+def fhir(text):
+    return DiagnosticReport(json.loads(text), strict=True)
+
+
+def hl7(text):
+    message = parse_message(text, validation_level=VALIDATION_LEVEL.STRICT)
+    assert message.validate()
+    order = message.oru_r01_patient_result.oru_r01_order_observation
+    return order.obr, {each.obx.obx_3.ce_1.value: each.obx for each in order.oru_r01_observation}
+
+
+def test_results_are_unverified_until_signed_and_corrected_after(bench):
+    def statuses():
+        order, results = hl7(exported(bench.config, "hl7"))
+        assert {each.obx_11.value for each in results.values()} == {order.obr_25.value}
+        report = fhir(exported(bench.config, "fhir"))
+        [row] = rows(exported(bench.config, "csv"))
+        assert f">{row['status']}<" in exported(bench.config, "html")
+        return row["status"], order.obr_25.value, report.status, report.contained[0].status
+
+    unverified = "unverified", "R", "partial", "preliminary"
+    bench.add("A", LABELS)
+    assert statuses() == unverified
+    bench.review("sign_off")
+    assert statuses() == ("final", "F", "final", "final")
+    late = bench.add("A", ["blast"], doubtful=1, standing="held")
+    assert statuses() == unverified
+    bench.review("reopen")
+    bench.review("confirm", late)
+    bench.review("sign_off")
+    assert statuses() == ("corrected", "C", "corrected", "corrected")
+
+
+def test_every_format_gives_the_same_figures_under_their_loinc_codes(bench):
+    bench.add("A", LABELS)
+    expected = {"26511-6": 50, "26478-8": 25, "26446-5": 25, "19048-8": 25, "26485-3": 0}
+    order, results = hl7(exported(bench.config, "hl7"))
+    assert (order.obr_3.ei_1.value, order.obr_4.ce_1.value) == ("A", "69738-3")
+    assert {code: float(results[code].obx_5.value) for code in expected} == expected
+    assert (results["26511-6"].obx_7.value, results["26511-6"].obx_8.value) == ("45-84", "N")
+    report = fhir(exported(bench.config, "fhir"))
+    values = {each.code.coding[0].code: each.valueQuantity.value for each in report.contained}
+    assert expected.items() <= values.items() and len(values) == len(results) == 9
+    assert [each.reference for each in report.result] == [f"#{o.id}" for o in report.contained]
+    [row] = rows(exported(bench.config, "csv"))
+    counts = [row[f"{name}_count"] for name in ("neutrophil", "platelet", "other")]
+    assert (counts, row["blast_percent"]) == (["2", "1", "0"], "25.0")
+    assert [cell["label"] for cell in rows(exported(bench.config, "cells"))] == LABELS
+    assert "data:image/jpeg" in exported(bench.config, "html")
+
+
+def test_loinc_codes_have_their_check_digits():
+    for code, _ in LOINC.values():
+        digits = [int(digit) for digit in reversed(code.replace("-", ""))]
+        assert (sum(digits[::2]) + sum(sum(divmod(2 * d, 10)) for d in digits[1::2])) % 10 == 0
+
+
+def test_a_case_with_no_leukocyte_has_no_percentages(bench):
+    bench.add("A", ["platelet"])
+    _, results = hl7(exported(bench.config, "hl7"))
+    assert {(each.obx_5.to_er7(), each.obx_11.value) for each in results.values()} == {("", "X")}
+    report = fhir(exported(bench.config, "fhir"))
+    assert all(each.valueQuantity is None and each.dataAbsentReason for each in report.contained)
+
+
+def test_names_and_comments_stay_text(bench):
+    bench.add(AWKWARD, LABELS)
+    bench.review("sign_off", case_id=AWKWARD, comment=f" -{AWKWARD}", reviewer="+Ana|")
+    for form in ("csv", "cells"):
+        for delimiter in ",;\t":
+            text = io.StringIO(exported(bench.config, form), newline="")
+            values = [value for row in csv.reader(text, delimiter=delimiter) for value in row]
+            assert not any(re.match(r"\s*[-=+@]", value) for value in values)
+    assert rows(exported(bench.config, "csv"))[0]["case_id"].replace("'", "") == AWKWARD
+    text = exported(bench.config, "hl7")
+    assert len(hl7(text)[1]) == text.count("\rOBX|") == 9 and "\n" not in text
+    report = fhir(exported(bench.config, "fhir"))
+    assert report.specimen[0].identifier.value == AWKWARD.replace("\x01", "\ufffd")
+    assert "<script>" not in exported(bench.config, "html")
+
+
+def test_a_dashboard_exports_what_the_station_does(bench, board, tmp_path):
+    central = Config(state=board.state)
+    bench.add("A", LABELS)
+    with (
+        closing(DashboardDatabase(dashboard_folder(board.state))) as database,
+        closing(Bench(tmp_path / "other", station="bench-2")) as other,
+        database.transaction(),
+    ):
+        other.add("A", ["monocyte"])
+        for message in bench.published() + other.published():
+            Archive(database).file(*message)
+    board.start()
+    for form in FORMATS:
+        own = exported(bench.config, form)
+        assert exported(central, form, case_id="A", station="north/bench-1") == own
+        assert board.fetch(f"api/cases/1/{form}")[2].decode("utf-8-sig") == own
+    with pytest.raises(UserError, match="several stations"):
+        exported(central, "csv", case_id="A")
+
+
+def test_the_command(bench, agent, tmp_path):
+    for name in "AB":
+        bench.add(name, LABELS)
+    bench.review("sign_off")
+    state, out = ("--state", bench.config.state), tmp_path / "A.json"
+    assert len(rows(agent("export", *state).stdout)) == 2
+    agent("export", "--signed", "--out", out, *state)
+    assert json.loads(out.read_text())["status"] == "final"
+    for wrong, cause in (
+        (["--case", "C", "--out", out], "no case 'C'"),
+        (["--format", "x"], "hl7"),
+    ):
+        done = agent("export", *wrong, *state, check=False)
+        assert done.returncode == 1 and cause in done.stderr and "Traceback" not in done.stderr
+    assert json.loads(out.read_text())["status"] == "final"
+    for hours, count in ((-1, 2), (1, 0)):
+        since = datetime.now() + timedelta(hours=hours)
+        assert len(rows(exported(bench.config, "csv", since=since))) == count

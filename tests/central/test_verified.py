@@ -1,0 +1,57 @@
+"""Verified cases as calibration data."""
+
+import json
+import time
+from collections import Counter
+
+from agent.cases import verified
+from agent.messages import CaptureMessage, CellMessage
+from agent.store.journal import scope_of
+from tests.support.broker import wait_until
+
+CLASSES = {"BA": "basophil", "EO": "eosinophil", "LY": "lymphocyte"}
+
+
+def test_a_site_calibrates_from_its_verified_cases_alone(sample, station, bench, agent):
+    state = ("--state", station.state)
+    assert "no verified cases" in agent("calibrate", *state, check=False).stderr
+    for prefix in CLASSES:
+        for index, file in enumerate(sorted(sample.glob(f"barcelona/{prefix}_*.jpg"))[:30]):
+            station.add(f"case-{index % 5}/{file.name}", file.read_bytes())
+    station.configure(cases={"merge_repeats": False}).once()
+    expected = Counter()
+    for case_id in (f"case-{index}" for index in range(5)):
+        # The data set's label is for the cell in the middle of each picture.
+        by_label = {}
+        for cell in bench.journal.in_case(CellMessage, case_id):
+            central = max(abs(cell.x - 180), abs(cell.y - 180)) < 50
+            label = CLASSES[cell.capture.partition("/")[2][:2]] if central else None
+            by_label.setdefault(label, []).append(cell.id)
+        for label, ids in by_label.items():
+            assert bench.review("reclassify" if label else "exclude", ids, case_id, label=label).ok
+            expected[label] += len(ids) * (case_id != "case-4")
+        if case_id != "case-4":
+            assert bench.review("sign_off", case_id=case_id).ok
+
+    support = json.loads(agent("calibrate", "--json", *state).stdout)["support"]
+    for label in CLASSES.values():
+        assert (support[label]["cells"], support[label]["patients"]) == (expected[label], 4)
+    station.start()
+    assert wait_until(lambda: station.status()["calibrated"])
+
+
+def test_a_large_store_gives_a_bounded_sample_of_many_cases(bench, monkeypatch):
+    monkeypatch.setattr(verified, "CELLS_OF_A_CLASS", 20)
+    for case_id in "ABCDEF":
+        ids = bench.add(case_id, ["blast"] + ["neutrophil"] * 12, capture_id=case_id)
+        capture = {"capture": "x", "case_id": case_id, "status": "done", "um_per_px": 0.1}
+        with bench.database.transaction():
+            message = CaptureMessage(**bench.origin.envelope(case_id), **capture)
+            bench.journal.append(message, scope_of(case_id, ""))
+        bench.review("confirm", ids, case_id)
+        bench.review("sign_off", case_id=case_id)
+    bench.review("reopen", case_id="F")
+    cells = [each.cell for each in verified.verified_cells(bench.database)]
+    assert Counter(cell.label for cell in cells) == {"blast": 5, "neutrophil": 20}
+    assert {cell.case_id for cell in cells if cell.label == "neutrophil"} == set("BCDE")
+    assert not list(verified.verified_cells(bench.database, time.time() + 1))
