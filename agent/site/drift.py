@@ -17,13 +17,13 @@ class Signal(NamedTuple):
 
 # Each signal says little of a cell's class, so that an unusual patient is not taken for drift.
 SIGNALS = {
-    "nucleus_red": Signal("the colour of nuclei", 0.07),
-    "nucleus_blue": Signal("the colour of nuclei", 0.07),
-    "nucleus_density": Signal("the depth of the stain", 0.45),
-    "red_cell_red": Signal("the colour of red cells", 0.07),
-    "red_cell_blue": Signal("the colour of red cells", 0.07),
-    "background_red": Signal("the colour of the light", 0.12),
-    "background_blue": Signal("the colour of the light", 0.12),
+    "nucleus_red": Signal("the colour of nuclei", 0.12),
+    "nucleus_blue": Signal("the colour of nuclei", 0.12),
+    "nucleus_density": Signal("the depth of the stain", 0.55),
+    "red_cell_red": Signal("the colour of red cells", 0.09),
+    "red_cell_blue": Signal("the colour of red cells", 0.09),
+    "background_red": Signal("the colour of the light", 0.15),
+    "background_blue": Signal("the colour of the light", 0.15),
     "scale": Signal("the size of red cells", 1.2),
     "novelty": Signal("what the networks see in the cells", 1),
 }
