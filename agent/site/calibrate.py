@@ -73,7 +73,7 @@ def calibrate(
         covered=tuple(covered.tolist()),
         drift_limits=fit_limits(cells.labels, looks),
     )
-    held_out = cells[fit.cells]
+    held_out = cells.without_features()[fit.cells]
     figures = describe_setup(pipeline, summary) | calibration_figures(fitted, fit, cells, method)
     figures["notes"] = notes + figures["notes"]
     suspects = gallery(

@@ -1,7 +1,7 @@
 """Labelled cells once the trunks have seen them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -54,6 +54,10 @@ class LabelledCells:
             [patient for part in parts for patient in part.patients],
             [origin for part in parts for origin in part.origins],
         )
+
+    def without_features(self) -> "LabelledCells":
+        """Cheap to index: features are nearly all of the memory."""
+        return replace(self, features={})
 
     def off_scale(self, um_per_px: float) -> np.ndarray:
         return np.array([off_scale(o.um_per_px, o.faults, um_per_px) for o in self.origins], bool)

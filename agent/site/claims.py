@@ -13,7 +13,8 @@ from calibration.metrics import Figures
 def calibration_figures(
     fitted: Classifier, fit: Fit, cells: LabelledCells, method: Method
 ) -> Figures:
-    scores, alpha, held_out = fit.model.held_out, method.alpha, cells[fit.cells]
+    scores, alpha = fit.model.held_out, method.alpha
+    held_out = cells.without_features()[fit.cells]
     reasons = review_reasons(fitted, fit.prediction, fit.sets(alpha), held_out)
     named = np.array([patient is not None for patient in cells.patients])
     sample = cells.sample(fitted)

@@ -69,7 +69,7 @@ def measure_cells(
     reasons = review_reasons(classifier, prediction, model.sets(prediction), cells)
     if um_per_px:
         reasons[UNCALIBRATED] = cells.off_scale(um_per_px)
-    labels = np.array(cells.labels)
+    cells, labels = cells.without_features(), np.array(cells.labels)
     untyped = np.isin(labels, list(UNTYPED))
     foreign = ~cells.truth(classifier.classes).any(1) & ~untyped
     # A bundle that lacks a standard class is wrong about its cells. Rarer types belong in review.
