@@ -11,7 +11,7 @@ REASONS = {
     "uncalibrated": "No calibration applies at this station, so the label is only a suggestion.",
     "uncalibrated_class": "This site has labelled too few cells of this class to trust the label.",
     "ambiguous": "More than one class fits this cell.",
-    "empty_set": "No class fits this cell well enough.",
+    "empty_set": "The model is less sure of this cell than of most, so its set is empty.",
     "unfamiliar": "It looks unlike the cells of this class that the model knows.",
     "drift": "Recent cells look unlike those of the calibration. Has the stain changed?",
     "magnification": "The magnification is not the usual one.",

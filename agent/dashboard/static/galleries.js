@@ -52,9 +52,11 @@ export class Galleries {
     this.groups = [...groups].sort(([a], [b]) => place(a) - place(b) || a.localeCompare(b));
     for (const [, members] of this.groups) members.sort((a, b) => wasDoubtful(b) - wasDoubtful(a) || a.confidence - b.confidence);
     const sections = this.groups.map(([name, members]) => this.#section(name, members, awaited, confirm));
+    const { scrollTop } = this.node;
     fill(this.node, sections.length ? sections : h("p.empty", "No cells yet."));
+    this.node.scrollTop = scrollTop;
     if (this.current) this.#paint();
-    else this.moveTo(this.cells.find((cell) => cell.review) ?? this.cells[0], { scroll: false });
+    else this.jump(this.cells.find((cell) => cell.review) ?? this.cells[0]);
   }
 
   moveTo(cell, { extend = false, toggle = false, scroll = true } = {}) {

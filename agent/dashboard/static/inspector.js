@@ -72,7 +72,7 @@ export function inspector(cell, { awaited, count, act }) {
     h(
       "section",
       h(".bar", h("h2", title(cell.label)), cell.review ? h("span.chip.possible", "For review") : h("span.muted", cell.reviewed_by ? `✓ ${cell.reviewed_by}` : "By the model")),
-      h(".pair", figure("Cell"), cell.heat_map.length > 0 && figure(`Evidence for ${title(cell.model_label).toLowerCase()}`, heat(cell.heat_map))),
+      h(".pair", figure("Cell"), cell.heat_map.length > 0 && figure("The model's evidence", heat(cell.heat_map))),
       pending,
       h("p.set", h("span.muted", "Prediction set: "), cell.prediction_set.map(title).join(", ") || "empty"),
       probabilities(cell),
