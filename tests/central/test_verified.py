@@ -18,7 +18,7 @@ def test_a_site_calibrates_from_its_verified_cases_alone(sample, station, bench,
     for prefix in CLASSES:
         for index, file in enumerate(sorted(sample.glob(f"barcelona/{prefix}_*.jpg"))[:30]):
             station.add(f"case-{index % 5}/{file.name}", file.read_bytes())
-    station.configure(cases={"merge_repeats": False}).once()
+    station.configure(um_per_px=0.1, cases={"merge_repeats": False}).once()
     expected = Counter()
     for case_id in (f"case-{index}" for index in range(5)):
         # The data set's label is for the cell in the middle of each picture.
