@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from copy import copy
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import cv2
 import numpy as np
@@ -88,7 +89,7 @@ class Pipeline:
             grad_cam = self._grad_cam = GradCam(standing.classifier)
         attention = grad_cam(embedding, [verdict.label for verdict in verdicts])
         cells = tuple(map(_cell, survey.sightings, verdicts, attention))
-        return FrameResult(survey, cells, embedding.features)
+        return _without_phantoms(FrameResult(survey, cells, embedding.features))
 
     def uncalibrated(self) -> "Pipeline":
         """The same networks as they ship, for fitting a new calibration."""
@@ -140,6 +141,16 @@ def _cell(sighting: Sighting, verdict: Verdict, attention: Attention) -> Cell:
         reasons = dict.fromkeys(verdict.review_reasons + sighting.faults)
         verdict = replace(verdict, review_reasons=tuple(reasons))
     return Cell(sighting, verdict, attention)
+
+
+def _without_phantoms(result: FrameResult) -> FrameResult:
+    """Where the finder is in doubt and the classifier sees no cell either, there is none."""
+    real = ["faint" not in c.sighting.faults or c.verdict.label != "artefact" for c in result.cells]
+    if all(real):
+        return result
+    cells = tuple(compress(result.cells, real))
+    survey = replace(result.survey, sightings=tuple(cell.sighting for cell in cells))
+    return FrameResult(survey, cells, {name: rows[real] for name, rows in result.features.items()})
 
 
 @contextmanager

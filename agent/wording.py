@@ -19,6 +19,7 @@ REASONS = {
     "exposure": "The picture is too dark or too bright.",
     "edge": "The edge of the frame cuts the cell.",
     "overlap": "Another cell touches this one.",
+    "faint": "It is doubtful that this is a nucleated cell at all.",
     "no_blast_class": "This station's model cannot recognise blasts.",
     "after_sign_off": "It came after the case was signed off. Is it from the same slide?",
 }

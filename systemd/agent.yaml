@@ -10,6 +10,8 @@ mqtt:
   # The password goes in /etc/wbc-agent/mqtt-password, which only root can read.
   #username: bench-1
   #ca_file: /etc/wbc-agent/ca.pem
+  # Add review once the broker lets only the dashboard write to this station's command topic.
+  #commands: [replay, complete_case, review]
 
 # Estimated from red cells, if absent.
 #um_per_px: 0.1

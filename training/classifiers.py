@@ -49,7 +49,7 @@ class Lessons:
         group = admitted.argmax(1)[label_of_row]
         emphasis = np.array([recipe.class_weights.get(name, 1) for name in recipe.classes])[group]
         sizes = np.bincount(group, training)[group]
-        self._chances = torch.tensor(training * emphasis / np.sqrt(sizes + 100), device=device)
+        self.chances = torch.tensor(training * emphasis / np.sqrt(sizes + 100), device=device)
         scenery = (sources.splits == "train") * np.where(
             sources.labels == "artefact", 25, sources.alone
         )
@@ -58,25 +58,28 @@ class Lessons:
     def steps(self, epochs: float) -> int:
         return math.ceil(epochs * self.count / self.batch)
 
+    def plain(self, rows: Tensor) -> Tensor:
+        return self._crops.plain(self._pixels[rows])
+
     def draw(self) -> tuple[Tensor, Tensor]:
         """Images, and the rows that they show."""
-        rows = torch.multinomial(self._chances, self.batch, replacement=True)
+        rows = torch.multinomial(self.chances, self.batch, replacement=True)
         scenery = torch.multinomial(self._scenery, self.batch, replacement=True)
         images = self._crops.augmented(self._pixels[rows], self._alone[rows], self._pixels[scenery])
         return images.contiguous(memory_format=torch.channels_last), rows
 
-    def loss(self, logits: Tensor, rows: Tensor) -> Tensor:
+    def loss(self, logits: Tensor, rows: Tensor, smoothing: float = SMOOTHING) -> Tensor:
         log_p = logits.float().log_softmax(1)
         admitted = log_p.masked_fill(~self._admitted[rows], -math.inf).logsumexp(1)
         # Where a share of labels may be wrong, a very unlikely label stops pulling.
         likelihood = torch.logaddexp(admitted, (self._noise[rows] / log_p.shape[1]).log())
-        return -(1 - SMOOTHING) * likelihood.mean() - SMOOTHING * log_p.mean()
+        return -(1 - smoothing) * likelihood.mean() - smoothing * log_p.mean()
 
     @torch.no_grad()
     def predict(self, network: nn.Module, rows: np.ndarray) -> np.ndarray:
         batches = torch.tensor(rows, device=self.device).split(self.batch)
         with mixed_precision(self.device):
-            logits = [network(self._crops.plain(self._pixels[batch])) for batch in batches]
+            logits = [network(self.plain(batch)) for batch in batches]
         return torch.cat(logits).float().softmax(1).cpu().numpy()
 
     def validate(self, networks: Mapping[str, nn.Module]) -> str:

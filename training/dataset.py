@@ -125,6 +125,9 @@ class Dataset:
     def features(self, trained: Pipeline, split: str) -> LabelledCells:
         """A split as the trained bundle sees it in service; of `train`, a sample."""
         records = self.cells(split)
+        if split == "val":
+            # A temperature fitted to wrong labels would measure the labels, not the model.
+            records = [r for r in records if r.site not in self._recipe.label_noise] or records
         if split == "train":
             labels = np.array([f"{record.site}/{record.label}" for record in records])
             chosen = sample_evenly(labels, _patient_numbers(records), EXAMPLES_PER_CLASS)

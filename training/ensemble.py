@@ -17,6 +17,7 @@ from agent.models.bundle import (
 from agent.models.classes import lineage, related
 from training.classifiers import Lessons, fit_members, fit_teacher, new_network
 from training.export import export_graph, head_arrays
+from training.heads import embed_examples, refit_heads
 from training.loop import console
 from training.networks import MEAN, STD, CellNetwork
 from training.recipe import ClassifierRecipe
@@ -53,6 +54,8 @@ def train_ensemble(
         if refine:
             restore_member(members[name], name, classes, base, lessons.draw()[0])
     fit_members(lessons, recipe, members, fit_teacher(lessons, recipe, work), work / "members.pt")
+    examples = embed_examples(lessons, recipe.heads, members)
+    refit_heads(lessons, recipe.heads, classes, members, examples, work / "heads.pt")
     return write_ensemble(recipe, members, base, out)
 
 

@@ -31,9 +31,17 @@ class TeacherRecipe(NetworkRecipe):
     feature_weight: float = Field(1, ge=0)
 
 
+class HeadRecipe(StrictModel):
+    epochs: Positive = 5
+    rate: Positive = 3e-3
+    augmented_share: float = Field(default=0.3, gt=0, lt=1)
+    odds: dict[str, Positive] = Field(default_factory=dict)  # factors on each class's probability
+
+
 class BaseRecipe(StrictModel):
     um_per_px: dict[str, Positive] = Field(default_factory=dict)  # by site; else it is measured
     untyped_sites: tuple[str, ...] = ()  # their boxes say where cells are, but teach no class
+    label_noise: dict[str, Share] = Field(default_factory=dict)  # by site
     credits: tuple[str, ...] = ()
     batch: int = Field(256, ge=2)
     augmentation: float = Field(1, ge=0, le=1.5)
@@ -46,9 +54,9 @@ class ClassifierRecipe(BaseRecipe):
     input_px: int = Field(128, ge=32, multiple_of=8)
     epochs: Positive
     class_weights: dict[str, Positive] = Field(default_factory=dict)
-    label_noise: dict[str, Share] = Field(default_factory=dict)  # by site
     members: dict[FileName, NetworkRecipe] = Field(min_length=1)
     teacher: TeacherRecipe | None = None
+    heads: HeadRecipe = HeadRecipe()
     passes: int = Field(20, gt=0)
 
 

@@ -1,13 +1,14 @@
 """`agent demo`: the real daemon, broker and pipeline, on a folder that the demo fills."""
 
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from agent.config import Config
 from agent.daemon.daemon import open_daemon
+from agent.dashboard.server import open_dashboard
 from agent.demo import captures
 from agent.demo.display import console, showing_results
 from agent.demo.smear import Microscope
@@ -15,6 +16,8 @@ from agent.pipeline import open_pipeline
 from agent.site.calibrate import calibrate
 from agent.site.labels import read_labels
 from agent.site.terminal import progress_bar
+
+KEPT_SETTINGS = ("bundle", "um_per_px", "class_level", "inference", "cases", "screening")
 
 
 @contextmanager
@@ -43,9 +46,9 @@ def run_demo(config: Config, images: Path | None, keep_below: Path | None, *, se
     with _own_folder(keep_below) as folder:
         watched = folder / "captures"
         watched.mkdir()
-        # The embedded broker, always: a laboratory's own must never hear of these cases.
-        own = {"site": "demo", "state": folder / "state", "broker": None}
-        config = config.model_copy(update=own)
+        # Only what shapes a result is kept: a laboratory's broker must never hear of these cases.
+        kept = {key: getattr(config, key) for key in KEPT_SETTINGS}
+        config = Config(site="demo", state=folder / "state", **kept)
         if images:
             console.print(f"Replaying {len(files)} images from {images}. For research use only.")
             console.print("This site has not calibrated, so every cell is marked for review.\n")
@@ -59,13 +62,23 @@ def run_demo(config: Config, images: Path | None, keep_below: Path | None, *, se
             _calibrate_on_drawings(config, microscope, folder / "labelled")
             capture = partial(captures.simulate, microscope, watched)
 
-        with open_daemon(config, watched) as daemon:
-            console.print(f"Results as a subscriber hears them at {daemon.address}, on wbc/v1/#:")
-            with showing_results(daemon.address):
-                daemon.start()
-                capture()
-                daemon.drain()
-            if serve:
-                console.print(f"\nStill watching {watched}. Ctrl-C ends the demo.")
-                with suppress(KeyboardInterrupt):
-                    daemon.serve()
+        _run_station(config, watched, capture, serve)
+
+
+def _run_station(config: Config, watched: Path, capture: Callable[[], None], serve: bool) -> None:
+    with open_daemon(config, watched) as daemon, ExitStack() as stack:
+        if serve:
+            central = config.model_copy(update={"broker": str(daemon.address)})
+            dashboard = stack.enter_context(open_dashboard(central))
+            dashboard.listener.subscribed.wait(30)
+            console.print(f"Dashboard: {dashboard.url}", style="bold")
+        console.print(f"Results as a subscriber hears them at {daemon.address}, on wbc/v1/#:")
+        with showing_results(daemon.address):
+            daemon.start()
+            capture()
+            daemon.drain()
+        if serve:
+            with suppress(KeyboardInterrupt):
+                console.print(f"\nReview the cases at {dashboard.url}", style="bold")
+                console.print(f"Still watching {watched}. Ctrl-C ends the demo.")
+                daemon.serve()

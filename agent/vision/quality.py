@@ -5,10 +5,10 @@ from typing import Literal
 import cv2
 import numpy as np
 
-Fault = Literal["blur", "exposure", "edge", "overlap", "magnification"]
+Fault = Literal["blur", "exposure", "edge", "overlap", "faint", "magnification"]
 
 DARKEST_BACKGROUND = 60
-MIN_SHARPNESS = 0.2
+MIN_SHARPNESS = 0.24
 MAX_CLIPPED_SHARE = 0.6
 MIN_SEPARATION = 0.75  # of the distance at which two cells touch
 _RIM = np.exp(2j * np.pi * np.arange(24) / 24)

@@ -14,6 +14,7 @@ from agent.vision.scale import find_scale, first_guess
 
 TYPICAL_CELL_UM = 12
 GUESS_MARGIN = 1.5
+SURE_SCORE = 0.45
 
 
 @dataclass(frozen=True)
@@ -60,14 +61,25 @@ class Surveyor:
         if not look.is_smear:
             return Survey(scale, None, look.overview, problem=why_no_smear(look.overview))
 
-        found = look.reading.cells()[:, :3] / (*look.zoom, look.zoom.mean())
+        found = look.reading.cells() / (*look.zoom, look.zoom.mean(), 1)
         found[:, :2] = found[:, :2].clip(0, (frame.width - 1, frame.height - 1))
-        places = [(x, y) for x, y, _ in found.tolist()] if centres is None else centres
-        sightings = tuple(self._sight(frame, x, y, scale, found, changed) for x, y in places)
-        return Survey(scale, look.measured if look.trusted else None, look.overview, sightings)
+        places = found[:, [0, 1, 3]].tolist() if centres is None else [(*c, 1) for c in centres]
+        sightings = []
+        for x, y, score in places:
+            doubts: dict[Fault, bool] = {"faint": score < SURE_SCORE, "magnification": changed}
+            sightings.append(self._sight(frame, x, y, scale, found, doubts))
+        return Survey(
+            scale, look.measured if look.trusted else None, look.overview, tuple(sightings)
+        )
 
     def _sight(
-        self, frame: Frame, x: float, y: float, scale: float, found: np.ndarray, changed: bool
+        self,
+        frame: Frame,
+        x: float,
+        y: float,
+        scale: float,
+        found: np.ndarray,
+        doubts: dict[Fault, bool],
     ) -> Sighting:
         distances = np.hypot(found[:, 0] - x, found[:, 1] - y)
         diameter = TYPICAL_CELL_UM / scale
@@ -77,10 +89,9 @@ class Surveyor:
 
         crop = cut_cell(frame, x, y, self._crop_um / scale, self._input_px)
         faults = crop_faults(crop, diameter * scale / self._crop_um_per_px, self._crop_um_per_px)
-        if overlaps(x, y, diameter, found):
+        if overlaps(x, y, diameter, found[found[:, 3] >= SURE_SCORE]):
             faults.append("overlap")
-        if changed:
-            faults.append("magnification")
+        faults += [doubt for doubt, present in doubts.items() if present]
         return Sighting(x, y, diameter, crop, tuple(faults))
 
 

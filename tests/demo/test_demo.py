@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from urllib.request import urlopen
 
 from agent.demo.captures import CASES
 from agent.demo.smear import Microscope
@@ -56,7 +57,8 @@ def test_on_a_terminal_it_serves_until_interrupted(tmp_path):
         while b"Ctrl-C" not in shown:
             shown += os.read(ours, 4096)
         watched = Path(re.search(rb"Still watching (\S+)\. ", shown)[1].decode())
-        assert demo.poll() is None
+        with urlopen(re.search(rb"http://127.0.0.1:\d+", shown)[0].decode()) as page:
+            assert b"<title>" in page.read()
         demo.send_signal(signal.SIGINT)
         assert demo.wait(60) == 0
     os.close(ours)

@@ -22,6 +22,10 @@ def zoomed(pixels, zoom):
     return cv2.resize(pixels, None, fx=zoom, fy=zoom, interpolation=method)
 
 
+def look(pipeline, pixels):
+    return pipeline.analyse(frame_of(pixels)).survey
+
+
 def assert_finds(survey, cells, zoom=1.0):
     """Each cell once, within 2 µm, and nothing else."""
     assert survey.problem is None
@@ -45,7 +49,7 @@ def real_cell(sample):
 @pytest.mark.parametrize("um_per_px", [0.03, 0.06, 0.125, 0.3])
 def test_cells_and_scale_are_found_at_any_resolution(pipeline, field, um_per_px):
     zoom = UM_PER_PX / um_per_px
-    survey = pipeline.survey(frame_of(zoomed(field.pixels, zoom)))
+    survey = look(pipeline, zoomed(field.pixels, zoom))
     assert_finds(survey, field.cells, zoom)
     assert survey.um_per_px == pytest.approx(um_per_px, rel=0.1)
 
@@ -63,7 +67,7 @@ def test_a_crop_has_one_physical_size_whatever_the_resolution(pipeline, real_cel
 @pytest.mark.parametrize("stain", [0.6, 1.5])
 def test_casts_and_pale_or_dark_stains(pipeline, field, cast, stain):
     pixels = (field.pixels / LAMP) ** stain * LAMP * cast
-    assert_finds(pipeline.survey(frame_of(pixels)), field.cells)
+    assert_finds(look(pipeline, pixels), field.cells)
 
 
 def test_an_eyepiece_and_a_scale_bar_add_no_cells(pipeline, field):
@@ -74,14 +78,14 @@ def test_an_eyepiece_and_a_scale_bar_add_no_cells(pipeline, field):
     pixels[np.hypot(rows - 675, columns - 800) > 640] = 4
     cv2.rectangle(pixels, (700, 1180), (860, 1195), (0, 0, 0), cv2.FILLED)
     cv2.putText(pixels, "20 um", (715, 1165), 0, 1.2, (0, 0, 0), 3)
-    survey = pipeline.survey(frame_of(pixels))
+    survey = look(pipeline, pixels)
     assert len(survey.sightings) == len(field.cells)
 
 
 def test_a_wide_field_with_dozens_of_cells_is_read_in_tiles(pipeline):
     fields = [Microscope(seed).field(NUCLEATED, 1000, 750) for seed in range(6)]
     pixels = np.vstack([np.hstack([f.pixels for f in fields[row : row + 3]]) for row in (0, 3)])
-    survey = pipeline.survey(frame_of(zoomed(pixels, 0.5)))
+    survey = look(pipeline, zoomed(pixels, 0.5))
     assert max(survey.overview.shape) > pipeline.bundle.manifest.networks["finder"].max_px
     assert len(survey.sightings) == sum(len(f.cells) for f in fields) > 48
 
@@ -102,7 +106,7 @@ def test_touching_blasts_are_split(pipeline, apart_um, overlapping):
         place = pixels[top : top + len(sprite), left : left + len(sprite)]
         inside = sprite.sum(2) > 0.3
         place[inside] = (np.exp(-sprite) * LAMP)[inside]
-    sightings = pipeline.survey(frame_of(pixels)).sightings
+    sightings = look(pipeline, pixels).sightings
     assert len(sightings) == 3
     assert any("overlap" in seen.faults for seen in sightings) == overlapping
 
@@ -186,12 +190,13 @@ def test_real_fields_of_other_microscopes(pipeline, sample, site, um_per_px):
         for row in csv.DictReader(table):
             if row["site"] == site:
                 boxes[row["path"]].append([int(row[key]) for key in ("x0", "y0", "x1", "y1")])
-    surveys = {path: pipeline.survey(Frame.read(sample / path)) for path in boxes}
+    surveys = {path: pipeline.analyse(Frame.read(sample / path)).survey for path in boxes}
     found = [
         any(x0 <= seen.x <= x1 and y0 <= seen.y <= y1 for seen in surveys[path].sightings)
         for path in boxes
         for x0, y0, x1, y1 in boxes[path]
+        if min(x1 - x0, y1 - y0) * um_per_px > 7  # not a sliver at the frame's edge
     ]
-    assert np.mean(found) >= 0.9
+    assert np.mean(found) >= 0.97
     scale = np.median([survey.um_per_px for survey in surveys.values()])
     assert scale == pytest.approx(um_per_px, rel=0.1)

@@ -23,6 +23,16 @@ def _any_of(rng: np.random.Generator, fields: Sequence[Field]) -> Field:
     return fields[int(rng.integers(len(fields)))]
 
 
+def fade_cytoplasm(layers: np.ndarray) -> np.ndarray:
+    """Some stains show little of a cell but its nucleus, whose lobes must still be one cell."""
+    density = -np.log((layers[..., :3] + np.float32(4)) / (WHITE + 4))
+    cell = layers[..., 3:] / np.float32(255)
+    darkness = density[..., 1:2] / max((density[..., 1:2] * cell).max(), 1e-3)
+    kept = 1 - cell * (1 - np.clip((darkness - 0.35) / 0.3, 0.25, 1))
+    pixels = np.clip((WHITE + 4) * np.exp(-density * kept) - 4, 0, 255)
+    return np.dstack([pixels.astype(np.uint8), layers[..., 3]])
+
+
 class Scene:
     def __init__(self, rng: np.random.Generator, um_per_px: float) -> None:
         self.rng = rng
@@ -57,7 +67,7 @@ class Scene:
         there = np.s_[max(-top, 0) : max(-top, 0) + height, max(-left, 0) : max(-left, 0) + width]
         cell = layers[..., 3] > 127
         free = self.owner[here] == 0
-        if (cell[there] & ~free).sum() > 0.2 * cell.sum():
+        if (cell[there] & ~free).sum() > 0.3 * cell.sum():
             return
         cover = layers[..., 3] / np.float32(255)
         if whole:
@@ -195,19 +205,21 @@ class Scenes:
         if rng.random() < 0.3:
             clump, spread = rng.uniform(0, SIDE, 2), rng.choice([2.5, 4, 25]) / scene.um_per_px
             for _ in range(rng.integers(1, 10)):
-                layers = self._draw(scene, self._platelets, rng.uniform(0.4, 0.9))
+                layers = self._draw(scene, self._platelets, rng.uniform(0.35, 0.75))
                 scene.paste(layers, rng.normal(clump, spread), counted=False, whole=False)
 
-        crowded = rng.random() < 0.3
+        crowded, faded = rng.random(2) < (0.35, 0.25)
         centre, reach = rng.uniform(0, SIDE, 2), 0.0
         for _ in range(rng.integers(3, 14) if crowded else rng.integers(4)):
             # Sizes vary apart from the red cells, so that the scale is read from those.
             layers = self._draw(scene, self._cells, rng.uniform(0.85, 1.12))
+            if faded:
+                layers = fade_cytoplasm(layers)
             radius = math.sqrt(layers[..., 3].sum() / 255 / math.pi)
             touching = reach > 0 and rng.random() < (0.8 if crowded else 0.2)
             if touching:
                 angle = rng.uniform(0, 2 * math.pi)
-                step = (reach + radius) * rng.uniform(0.72, 1)
+                step = (reach + radius) * rng.uniform(0.62, 1)
                 centre = centre + step * np.array([math.cos(angle), math.sin(angle)])
             else:
                 centre = rng.uniform(-4, SIDE + 4, 2)

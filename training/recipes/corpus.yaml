@@ -1,3 +1,4 @@
 # What every recipe knows of the public corpus, by the `site` column of its tables.
 um_per_px: {barcelona: 0.10, hopkins: 0.10, munich: 0.07, bccd: 0.076, chula: 0.187}
 untyped_sites: [bccd]
+label_noise: {hopkins: 0.2}

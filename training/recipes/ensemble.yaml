@@ -32,7 +32,6 @@ class_weights:
   platelet: 0.5
   smudge: 0.15
   artefact: 0.4
-label_noise: {hopkins: 0.2}
 members:
   mobilenet:
     architecture: mobilenetv3_large_100
@@ -55,3 +54,13 @@ teacher:
   rate: 5.0e-5
   length: 0.38
   share: 0.5
+heads:
+  # A missed blast costs most. The finder already turns platelets away.
+  odds:
+    neutrophil_band: 1.5
+    neutrophil_segmented: 1.5
+    reactive_lymphocyte: 0.7
+    monocyte: 1.5
+    eosinophil: 1.8
+    blast: 3
+    platelet: 0.3
