@@ -143,7 +143,9 @@ class Atlas:
             for index, other in _pair_cells(view, earlier, shift):
                 if earlier.ids[other] not in earlier_ids.values():
                     earlier_ids.setdefault(index, earlier.ids[other])
-            same_picture |= not shift.any() and view.grey.shape == earlier.grey.shape
+            # Views of one picture differ by a pixel when its scale was estimated differently.
+            differences = [*shift, *np.subtract(view.grey.shape, earlier.grey.shape)]
+            same_picture |= bool(np.abs(differences).max() <= 1)
         return Repeats(earlier_ids, same_picture and len(earlier_ids) == len(view.cells))
 
     def _step_for(self, um_per_px: float, otherwise: float) -> float:

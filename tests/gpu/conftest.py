@@ -52,9 +52,9 @@ def small_bundle(small_graph, tmp_path_factory):
     networks["finder"] = Network(min_px=32, max_px=320, max_batch=1)
     weights = {name: random.normal(0, 0.1, (4, 3, 4, 4)) for name in networks}
     weights["touchy"] = np.full((4, 3, 4, 4), 5.0)
-    manifest = Manifest.model_validate(
-        Bundle.open().manifest.model_dump() | {"networks": networks, "sha256": {}}
-    )
+    members = {name: {"trunk": name, "dropout": 0} for name in ("left", "right", "touchy")}
+    changes = {"networks": networks, "members": members, "sha256": {}}
+    manifest = Manifest.model_validate(Bundle.open().manifest.model_dump() | changes)
     files = {f"{name}.onnx": small_graph(weight) for name, weight in weights.items()}
     return Bundle.write(tmp_path_factory.mktemp("small"), manifest, files)
 
