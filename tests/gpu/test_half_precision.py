@@ -110,7 +110,9 @@ def test_each_shipped_graph_converts_and_runs_in_onnx_runtime(name, relative_err
     rounded = HalfSession(model.SerializeToString())(images)
     for found in (plain, rounded):
         assert found.dtype == np.float32
-        assert 0 < relative_error(found, expected) < TOLERANCE / 2
+        assert relative_error(found, expected) < TOLERANCE / 2
+    # ONNX Runtime itself widens FP16 on a CPU, and the stored weights are FP16 already.
+    assert relative_error(rounded, expected) > 0
 
 
 def test_normalisation_and_means_stay_in_fp32(small_bundle):

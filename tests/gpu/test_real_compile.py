@@ -7,7 +7,7 @@ import onnx
 import pytest
 import yaml
 
-from agent.models.bundle import Bundle, Network
+from agent.models.bundle import Bundle, Member, Network
 
 RECIPES = Path(__file__).parents[2] / "training/recipes"
 # Those of the tandem, DLBCNet and the bagged heads.
@@ -63,15 +63,17 @@ def recipe_trunks():
 
 
 @pytest.mark.parametrize(("architecture", "side"), recipe_trunks())
-def test_every_recipes_trunk_compiles(architecture, side, agent, tmp_path):
+def test_every_recipes_trunk_compiles(architecture, side, agent, small_bundle, tmp_path):
     pytest.importorskip("timm", reason="needs the `train` extra")
     from training.export import export_graph
     from training.networks import build_network
 
     graph = export_graph(build_network(architecture, 2, 0).trunk, side)
     networks = {"trunk": Network(min_px=side, max_px=side, max_batch=32)}
-    manifest = Bundle.open().manifest.model_copy(update={"networks": networks})
-    Bundle.write(tmp_path, manifest, {"trunk.onnx": graph})
+    networks["finder"] = small_bundle.manifest.networks["finder"]
+    changes = {"networks": networks, "members": {"only": Member(trunk="trunk", dropout=0)}}
+    files = {"trunk.onnx": graph, "finder.onnx": small_bundle.graph("finder")}
+    Bundle.write(tmp_path, small_bundle.manifest.model_copy(update=changes), files)
     agent("build", "--compile-only", "--bundle", tmp_path, "--out", tmp_path)
-    (engine,) = tmp_path.glob("*.engine")
+    (engine,) = tmp_path.glob("trunk-*.engine")
     assert engine.stat().st_size > len(graph) / 2
