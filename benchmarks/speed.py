@@ -1,6 +1,6 @@
 """The product against its peers, in turn and in one run. Needs an idle machine and Mosquitto.
 
-python -m benchmarks.speed CORPUS [cells] [fields] [latency] [start] [memory] [host]
+python -m benchmarks.speed CORPUS [cells] [fields] [latency] [start] [memory] [host] [finding]
 """
 
 import argparse
@@ -21,7 +21,9 @@ import psutil
 from agent.config import Config
 from agent.pipeline import open_pipeline
 from agent.site.labels import read_labels
+from agent.vision.finder import Finder
 from agent.vision.frame import Frame
+from agent.vision.scale import find_scale
 from benchmarks import peers
 from benchmarks.soak import laboratory
 
@@ -174,6 +176,20 @@ def host(_pipeline, images):
         report(f"{name}: the host's CPU time with instant trunks, over bare decoding", ratios)
 
 
+def finding(pipeline, images):
+    """On a decoded frame whose scale is known, as it is after a case's first."""
+    finder = Finder(pipeline.bundle, pipeline.backend)
+    for name, files in images.items():
+        ratios = []
+        for file in files[:60]:
+            frame = Frame.read(file)
+            scale = pipeline.survey(frame).um_per_px
+            began = time.perf_counter()
+            find_scale(frame, finder, scale).reading.cells()
+            ratios.append((time.perf_counter() - began) / peers.bare_decoding([file]))
+        report(f"{name}: finding cells, over a full decode", ratios)
+
+
 def choose_images(corpus, folder):
     records = read_labels(corpus / "cells.csv", site="barcelona", split="test")
     single = random.Random(0).sample([r.path for r in records if r.label != "platelet"], 600)
@@ -186,7 +202,7 @@ def choose_images(corpus, folder):
 
 
 def main():
-    parts = {part.__name__: part for part in (cells, fields, latency, start, memory, host)}
+    parts = {part.__name__: part for part in (cells, fields, latency, start, memory, host, finding)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="the folder with cells.csv and rvpbs/")
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))

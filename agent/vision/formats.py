@@ -162,7 +162,8 @@ def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
     if pixels.dtype == np.uint8:
         return pixels
     if pixels.dtype != np.uint16:
-        raise unsupported(f"{pixels.dtype} samples")
+        # A half-written header can also read like this.
+        raise IncompleteImage(str(unsupported(f"{pixels.dtype} samples")))
     background = np.percentile(pixels[::8, ::8], 99)
     bits = next(bits for bits in (8, 10, 12, 14, 16) if background < 2**bits)
     return np.minimum(pixels >> (bits - 8), 255).astype(np.uint8)
