@@ -107,10 +107,11 @@ def steady(pictures, captures=10_000):
     with laboratory() as (station, _, heard):
         process = psutil.Process(station.start().process.pid)
         for first in range(0, captures, tenth):
+            heard.arrivals.clear()  # or the subscriber's own growing list would take the cores
             began, cpu = time.monotonic(), sum(process.cpu_times()[:2])
             for number in range(first, first + tenth):
                 capture(station, pictures, number)
-            while len(heard.all("capture")) < first + tenth:
+            while len(heard.all("capture")) < tenth:
                 assert station.process.poll() is None, station.log
                 time.sleep(0.1)
             costs.append(

@@ -5,6 +5,7 @@ examples. One matrix inverse a member yields the exact fit without any subset of
 """
 
 import numpy as np
+from scipy.linalg import inv
 
 from calibration.heads import Features, Heads
 
@@ -34,8 +35,10 @@ class _Ridge:
         self._centre = standard.mean(0)
         self._scale = np.sqrt(standard.var(0).sum()) + np.float32(1e-6)
         self._inputs = (features - self._centre) / self._scale
-        kernel = self._inputs @ self._inputs.T + np.diag(RIDGE / weights) + 1
-        self._inverse = np.linalg.inv(kernel)
+        kernel = (self._inputs @ self._inputs.T).astype(float)
+        kernel[np.diag_indices_from(kernel)] += RIDGE / weights
+        kernel += 1
+        self._inverse = inv(kernel.T, overwrite_a=True)  # in place: it is the largest array here
         self._dual = self._inverse @ targets
 
     def without(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

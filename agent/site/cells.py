@@ -47,6 +47,8 @@ class LabelledCells:
     @classmethod
     def join(cls, parts: Sequence["LabelledCells"]) -> "LabelledCells":
         parts = [part for part in parts if len(part)]
+        if len(parts) == 1:
+            return parts[0]
         members = parts[0].features if parts else ()
         return cls(
             {name: np.concatenate([part.features[name] for part in parts]) for name in members},
