@@ -97,7 +97,8 @@ class Frame:
         if self._format.orientation in _UPRIGHT:
             pixels = _UPRIGHT[self._format.orientation](pixels)
         if _is_grey(pixels[::16, ::16]) and _is_grey(pixels) and pixels.min() < pixels.max():
-            raise UnreadableImage(GREYSCALE)
+            unfilled = self.may_have_gaps and not pixels[-1].any()
+            raise (IncompleteImage if unfilled else UnreadableImage)(GREYSCALE)
         return np.ascontiguousarray(pixels)
 
 
