@@ -38,11 +38,13 @@ class _Ridge:
         kernel = (self._inputs @ self._inputs.T).astype(float)
         kernel[np.diag_indices_from(kernel)] += RIDGE / weights
         kernel += 1
-        self._inverse = inv(kernel.T, overwrite_a=True)  # in place: it is the largest array here
-        self._dual = self._inverse @ targets
+        # The largest array of a calibration: inverted in place, and kept in single precision.
+        inverse = inv(kernel.T, overwrite_a=True)
+        self._dual = (inverse @ targets).astype(np.float32)
+        self._inverse = inverse.astype(np.float32)
 
     def without(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows = self._inverse[cells]
         dual = self._dual - rows.T @ np.linalg.solve(rows[:, cells], self._dual[cells])
-        weight = self._inputs.T @ dual.astype(np.float32) / self._scale
+        weight = self._inputs.T @ dual / self._scale
         return weight, (dual.sum(0) - self._centre @ weight).astype(np.float32)
