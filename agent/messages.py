@@ -135,6 +135,10 @@ class CellMessage(Numbered):
     disagreement: float
     pass_variance: float
     novelty: float
+    tandem_stages: tuple[str, ...] = ()
+    tandem_label: str = ""
+    tandem_disagreed: bool = False
+    immature_probability: float | None = None
     model_id: str
     backend: str
     precision: str
@@ -177,6 +181,7 @@ class _CaseCounts(Numbered):
     rejected_captures: int
     counts: dict[str, int]
     erythroblasts_per_100_wbc: float
+    immature_percent: float | None = None
     flags: dict[str, Flag]
     reference_ranges: dict[str, tuple[float, float]]
     verified_by: str = ""

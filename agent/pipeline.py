@@ -17,6 +17,7 @@ from agent.models.bundle import Bundle
 from agent.models.classifier import Classifier
 from agent.models.gradcam import Attention, GradCam
 from agent.models.heads import Embedder
+from agent.models.maturity import MATURITY
 from agent.models.selection import open_backend
 from agent.models.verdict import Verdict
 from agent.site.standing import Calibrated, Standing, mismatch
@@ -84,6 +85,12 @@ class Pipeline:
             return FrameResult(survey)
         embedding = self.embed.trace(np.stack([sighting.crop for sighting in survey.sightings]))
         verdicts = standing.classifier(embedding.features, standing.distrust(survey))
+        if bags := self.embed.bags:
+            immature = bags(embedding.features[MATURITY]).tolist()
+            verdicts = [
+                replace(verdict, immature_probability=probability)
+                for verdict, probability in zip(verdicts, immature, strict=True)
+            ]
         grad_cam = self._grad_cam
         if grad_cam.classifier is not standing.classifier:
             grad_cam = self._grad_cam = GradCam(standing.classifier)
@@ -132,7 +139,7 @@ class Pipeline:
         if name is None:
             return Standing(self.shipped)
         calibration = self.calibrations.load(name)
-        problem = mismatch(calibration, self.config, self.bundle.id, self.backend.precision)
+        problem = mismatch(calibration, self.config, self.bundle, self.backend.precision)
         return Standing(self.shipped, problem) if problem else Calibrated(self.shipped, calibration)
 
 

@@ -15,11 +15,14 @@ from agent.site.labels import read_labels
 
 
 class Corpus:
-    def __init__(self, pipeline: Pipeline, tables: Path, folder: Path) -> None:
-        self._pipeline, self._tables = pipeline, tables
+    def __init__(self, pipeline: Pipeline, tables: Path, folder: Path, keep=None) -> None:
+        """`keep` chooses among a split's records; give each choice a folder of its own."""
+        self._pipeline, self._tables, self._keep = pipeline, tables, keep or list
         # A bundle's temperature and thresholds have no effect on features.
         hashes = pipeline.bundle.manifest.sha256
         key = sorted(hashes[name] for name in hashes.keys() - {DEFAULTS, REHEARSAL})
+        if plan := pipeline.bundle.manifest.tandem:
+            key.append(f"{plan.in_question} {plan.settled}")
         self._folder = folder / hashlib.sha256("".join(key).encode()).hexdigest()[:12]
         self._folder.mkdir(parents=True, exist_ok=True)
         self.cells = cache(self._cells)
@@ -31,14 +34,14 @@ class Corpus:
         file = self._folder / f"{site}-{split}.npz"
         if not file.exists():
             table = self._tables / ("fields.csv" if site == "rvpbs" else "cells.csv")
-            records = read_labels(table, site=site, split=split)
+            records = self._keep(read_labels(table, site=site, split=split))
             scales = {site: measure_scale(self._pipeline, records)}
             _save(file, collect(self._pipeline, records, scales, cut_missed=True).cells)
         with np.load(file) as archive:
             stored = dict(archive)
         looks = zip(stored["scales"], stored["faults"], stored["appearances"], strict=True)
         return LabelledCells(
-            {member: stored[f"member.{member}"] for member in self._pipeline.shipped.members},
+            {key[7:]: array for key, array in stored.items() if key.startswith("member.")},
             stored["labels"].tolist(),
             [patient or None for patient in stored["patients"].tolist()],
             [Origin("", "", site, um, tuple(faults.split()), a, b"") for um, faults, a in looks],

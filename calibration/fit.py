@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from calibration.combine import fit_trust
 from calibration.conformal import HeldOut
 from calibration.folds import assign_folds, sample_evenly
-from calibration.heads import Heads, take
+from calibration.heads import Heads, softmax, take
 from calibration.model import PLAUSIBLE, Model, Prediction
 from calibration.novelty import MIN_CELLS
 from calibration.refit import Refit
@@ -73,13 +74,14 @@ def with_new_classes(shipped: Model, count: int) -> Model:
     grown = Model.plain(heads, merge, shipped.alpha)
     grown.prototypes.centres[:classes] = shipped.prototypes.centres
     grown.prototypes.reach[:classes] = shipped.prototypes.reach
-    return grown
+    protected = np.pad(shipped.protected, (0, count))
+    return replace(grown, trust=shipped.trust, protected=protected, voting=shipped.voting)
 
 
 def fit_thresholds(model: Model, masks: Sequence[np.ndarray], sample: Sample) -> Model:
     """Split conformal thresholds for a model of one head, which has not seen `sample`."""
     sample = sample[np.flatnonzero(sample.labels >= 0)]
-    own = model.predict(sample.features, masks).probabilities[sample.truth]
+    own = model.predict(sample.features, masks, sample.opinions).probabilities[sample.truth]
     scores = HeldOut(own, sample.labels, 0 * sample.labels, sample.patients, model.held_out.pool)
     return replace(model, held_out=scores)
 
@@ -102,12 +104,13 @@ def fit_site(
     folds = assign_folds(labels, site.patients, FOLDS if method.cross else 2)
     held = range(folds.max() + 1 if method.cross else 1)
     adapter = _Adapter(shipped, masks, site, rehearsal, method.adapt)
-    heads, adapted = zip(*each(adapter.fit, [folds == fold for fold in held]), strict=True)
+    heads, adapted, trusts = zip(*each(adapter.fit, [folds == fold for fold in held]), strict=True)
     model = replace(
         shipped,
         heads=Heads.join([shipped.heads, *heads]),
         prototypes=shipped.prototypes.refitted(site.features, labels, folds),
         alpha=method.alpha,
+        trust=np.array([*shipped.trust, *trusts]),
         labelled=_examples(labels, len(dangerous)) >= MIN_CELLS,
     )
 
@@ -115,8 +118,10 @@ def fit_site(
     for fold, head in enumerate(heads):
         fair = _fair(labels, folds != fold, len(dangerous)) | (not method.adapt)
         scored.append(np.flatnonzero((folds == fold) & (labels >= 0) & fair))
-        alone = replace(model, heads=Heads.join([shipped.heads, head]))
-        predictions.append(alone.predict(take(site.features, scored[-1]), masks))
+        heads_alone = Heads.join([shipped.heads, head])
+        alone = replace(model, heads=heads_alone, trust=model.trust[[0, 1 + fold]])
+        unseen = site[scored[-1]]
+        predictions.append(alone.predict(unseen.features, masks, unseen.opinions))
     cells, prediction = np.concatenate(scored), Prediction.join(predictions)
 
     pool = np.arange(len(dangerous))
@@ -195,11 +200,12 @@ class _Adapter:
                 len(rehearsal.truth),
             )
 
-    def fit(self, held_out: np.ndarray) -> tuple[Heads, bool]:
+    def fit(self, held_out: np.ndarray) -> tuple[Heads, bool, float]:
+        """The head, whether it is adapted, and its trust in a second opinion."""
         hidden = held_out[self._used]
         cells = np.flatnonzero(~hidden)
         if len(cells) < 2:
-            return self._shipped.heads, False
+            return self._shipped.heads, False, float(self._shipped.trust[0])
         sharpness = fit_scales(self._logits[cells], self._truth[cells], np.ones(1))
         if self._refit:
             corrections, fair = self._unseen_corrections(hidden)
@@ -209,8 +215,18 @@ class _Adapter:
             scales = fit_scales(both, truth, USUAL_SCALES)
             gain = cell_losses(plain, sharpness, truth) - cell_losses(both, scales, truth)
             if self._new.any() or gain.mean() > gain.std() / np.sqrt(len(gain)):
-                return self._start * scales[0] + self._correction(hidden) * scales[1], True
-        return self._shipped.heads * sharpness[0], False
+                head = self._start * scales[0] + self._correction(hidden) * scales[1]
+                return head, True, self._trust(both, scales, cells)
+        trust = self._trust(self._logits[cells], sharpness, cells)
+        return self._shipped.heads * sharpness[0], False, trust
+
+    def _trust(self, logits: np.ndarray, scales: np.ndarray, cells: np.ndarray) -> float:
+        """A second opinion is not refitted, so the site's cells say how far it holds here."""
+        if self._site.opinions is None:
+            return 0.0
+        members = softmax(scales.astype(np.float32) @ logits).mean(2) @ self._shipped.merge
+        opinions, truth = self._site.opinions[cells], self._site.truth[cells]
+        return fit_trust(members.astype(float), opinions, truth, self._shipped.protected)
 
     def _correction(self, hidden: np.ndarray) -> Heads:
         assert self._refit

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from calibration.combine import follow_vote, redivide
 from calibration.conformal import HeldOut
 from calibration.heads import Features, Heads, softmax, take
 from calibration.novelty import Prototypes
@@ -19,6 +20,7 @@ class Prediction:
     members: np.ndarray  # (cells, members, classes)
     folds: np.ndarray  # (cells, folds, classes)
     shipped: np.ndarray  # (cells, classes), by the heads that came with the bundle
+    unaided: np.ndarray  # (cells, classes), before any second opinion
     pass_variance: np.ndarray  # over dropout passes, summed over classes; the members' mean
     novelty: np.ndarray
 
@@ -50,11 +52,23 @@ class Model:
     prototypes: Prototypes
     alpha: float
     labelled: np.ndarray  # for each class, whether the site labelled enough of it to check it
+    trust: np.ndarray  # for each head, the weight of a second opinion
+    protected: np.ndarray  # for each class, whether a second opinion must leave it as the label
+    voting: bool
 
-    def predict(self, features: Features, masks: Sequence[np.ndarray]) -> Prediction:
+    def predict(
+        self, features: Features, masks: Sequence[np.ndarray], opinions: np.ndarray | None = None
+    ) -> Prediction:
         if len(features[0]) > BATCH:
             batches = (slice(start, start + BATCH) for start in range(0, len(features[0]), BATCH))
-            return Prediction.join([self.predict(take(features, b), masks) for b in batches])
+            return Prediction.join(
+                [
+                    self.predict(
+                        take(features, b), masks, None if opinions is None else opinions[b]
+                    )
+                    for b in batches
+                ]
+            )
         # (cells, members, heads, classes, passes): reductions along the outputs are slow if last.
         logits = self.heads.logits(features, masks).transpose(0, 1, 3, 4, 2)
         passes = self.merge.T @ softmax(np.ascontiguousarray(logits), axis=-2)
@@ -62,11 +76,20 @@ class Model:
         means /= means.sum(-1, keepdims=True)
         # A model with no folds is the shipped head alone.
         fitted = slice(min(1, means.shape[2] - 1), None)
-        members = means[:, :, fitted].mean(2)
+        by_fold, trust = means[:, :, fitted].swapaxes(1, 2), self.trust[fitted]
+        members = by_fold.mean(1)
+        unaided = members.mean(1)
+        if self.voting:
+            by_fold, members = follow_vote(by_fold), follow_vote(members)
+        if opinions is not None and opinions.any() and trust.any():
+            opinions = opinions[:, None]
+            by_fold = redivide(by_fold, opinions[:, None], trust[:, None, None], self.protected)
+            members = redivide(members, opinions, trust.mean(), self.protected)
         return Prediction(
             members=members,
-            folds=means[:, :, fitted].mean(1),
+            folds=by_fold.mean(2),
             shipped=means[:, :, 0].mean(1),
+            unaided=unaided,
             pass_variance=passes[:, :, fitted].mean(2).var(-1).sum(-1).mean(1),
             novelty=self.prototypes.novelty(features, members.mean(1).argmax(1)),
         )
@@ -112,6 +135,9 @@ class Model:
             "reach": self.prototypes.reach,
             "alpha": np.array(self.alpha),
             "labelled": self.labelled,
+            "trust": self.trust,
+            "protected": self.protected,
+            "voting": np.array(self.voting),
         }
 
     @classmethod
@@ -126,6 +152,10 @@ class Model:
             Prototypes(arrays["centres"], arrays["reach"]),
             float(arrays["alpha"]),
             arrays["labelled"],
+            # A calibration that was stored without these takes no second opinion.
+            arrays.get("trust", np.zeros(len(arrays["bias.0"]))),
+            arrays.get("protected", np.zeros_like(arrays["labelled"])),
+            bool(arrays.get("voting", False)),
         )
 
     @classmethod
@@ -141,4 +171,7 @@ class Model:
             Prototypes.unknown(classes, sum(map(len, head.weights))),
             alpha,
             np.zeros(classes, bool),
+            np.zeros(1),
+            np.zeros(classes, bool),
+            False,
         )

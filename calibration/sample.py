@@ -12,6 +12,7 @@ class Sample:
     features: Features
     truth: np.ndarray  # (cells, classes), true for each class that the cell's label admits
     patients: np.ndarray  # integers; a cell of no known patient has one to itself
+    opinions: np.ndarray | None = None  # (cells, classes), as `combine.redivide` takes them
 
     @property
     def labels(self) -> np.ndarray:
@@ -19,4 +20,5 @@ class Sample:
         return np.where(self.truth.sum(1) == 1, self.truth.argmax(1), -1)
 
     def __getitem__(self, cells: np.ndarray) -> "Sample":
-        return Sample(take(self.features, cells), self.truth[cells], self.patients[cells])
+        opinions = None if self.opinions is None else self.opinions[cells]
+        return Sample(take(self.features, cells), self.truth[cells], self.patients[cells], opinions)

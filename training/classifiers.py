@@ -1,107 +1,35 @@
 """Fitting classifiers to augmented crops, alone or under a teacher."""
 
-import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from agent.errors import UserError
-from agent.models.classes import admits, reported_class
-from training.augment.crops import CropMaker
-from training.loop import mixed_precision, optimise, parameter_groups, training_device
+from training.lessons import Lessons
+from training.loop import mixed_precision, optimise, parameter_groups
 from training.networks import CellNetwork, build_network
 from training.recipe import ClassifierRecipe, NetworkRecipe
-from training.sources import Sources
 
-SMOOTHING = 0.02
 TEACHER_TEMPERATURE = 2.0
-CPU_BATCH = 32  # larger batches gain a CPU nothing, and cost it memory and steps
-
-
-class Lessons:
-    """Draws batches of augmented crops, and scores answers against their labels."""
-
-    def __init__(self, sources: Sources, recipe: ClassifierRecipe) -> None:
-        self.device = device = training_device()
-        self._sources = sources
-        self._crops = CropMaker(recipe.crop_um, recipe.input_px, recipe.augmentation)
-        self._pixels = torch.from_numpy(sources.pixels).to(device)
-        self._alone = torch.tensor(sources.alone, device=device).float()
-        labels, label_of_row = np.unique(sources.labels, return_inverse=True)
-        # A coarse label admits every class below it.
-        admitted = np.array([[admits(label, c) for c in recipe.classes] for label in labels])
-        self._admitted = torch.tensor(admitted[label_of_row], device=device)
-        self._reported = np.array([reported_class(name) for name in recipe.classes])
-        noise = [recipe.label_noise.get(site, 0) for site in sources.sites]
-        self._noise = torch.tensor(noise, device=device).float()
-
-        self._usable = admitted[label_of_row].any(1)
-        training = self._usable & (sources.splits == "train")
-        self.count = int(training.sum())
-        self.batch = min(recipe.batch, max(self.count, 2))
-        if device.type == "cpu":
-            self.batch = min(self.batch, CPU_BATCH)
-        # Drawing each class by the square root of its size lifts rare ones without rote learning.
-        group = admitted.argmax(1)[label_of_row]
-        emphasis = np.array([recipe.class_weights.get(name, 1) for name in recipe.classes])[group]
-        sizes = np.bincount(group, training)[group]
-        self.chances = torch.tensor(training * emphasis / np.sqrt(sizes + 100), device=device)
-        scenery = (sources.splits == "train") * np.where(
-            sources.labels == "artefact", 25, sources.alone
-        )
-        self._scenery = torch.tensor(scenery + 1e-9 * training, device=device)
-
-    def steps(self, epochs: float) -> int:
-        return math.ceil(epochs * self.count / self.batch)
-
-    def plain(self, rows: Tensor) -> Tensor:
-        return self._crops.plain(self._pixels[rows])
-
-    def draw(self) -> tuple[Tensor, Tensor]:
-        """Images, and the rows that they show."""
-        rows = torch.multinomial(self.chances, self.batch, replacement=True)
-        scenery = torch.multinomial(self._scenery, self.batch, replacement=True)
-        images = self._crops.augmented(self._pixels[rows], self._alone[rows], self._pixels[scenery])
-        return images.contiguous(memory_format=torch.channels_last), rows
-
-    def loss(self, logits: Tensor, rows: Tensor, smoothing: float = SMOOTHING) -> Tensor:
-        log_p = logits.float().log_softmax(1)
-        admitted = log_p.masked_fill(~self._admitted[rows], -math.inf).logsumexp(1)
-        # Where a share of labels may be wrong, a very unlikely label stops pulling.
-        likelihood = torch.logaddexp(admitted, (self._noise[rows] / log_p.shape[1]).log())
-        return -(1 - smoothing) * likelihood.mean() - smoothing * log_p.mean()
-
-    @torch.no_grad()
-    def predict(self, network: nn.Module, rows: np.ndarray) -> np.ndarray:
-        batches = torch.tensor(rows, device=self.device).split(self.batch)
-        with mixed_precision(self.device):
-            logits = [network(self.plain(batch)) for batch in batches]
-        return torch.cat(logits).float().softmax(1).cpu().numpy()
-
-    def validate(self, networks: Mapping[str, nn.Module]) -> str:
-        rows = np.flatnonzero(self._usable & (self._sources.splits == "val"))
-        if not len(rows):
-            return "no validation cells"
-        truth = self._reported[self._admitted[rows].cpu().numpy().argmax(1)]
-        return "validation accuracy " + ", ".join(
-            f"{name} {np.mean(self._reported[self.predict(network, rows).argmax(1)] == truth):.1%}"
-            for name, network in networks.items()
-        )
 
 
 def new_network(recipe: NetworkRecipe, classes: int) -> CellNetwork:
     torch.manual_seed(0)
     try:
-        return build_network(
+        network = build_network(
             recipe.architecture, classes, recipe.dropout, recipe.weights, recipe.options
         )
     except Exception as error:  # the hub, timm and torch each have their own kinds
         source = recipe.weights or "random weights"
-        raise UserError(f"cannot make {recipe.architecture} from {source}: {error}") from error
+        raise UserError(
+            f"cannot make {recipe.architecture} from {source}: {error}\n"
+            "A recipe's `weights` is a Hugging Face id or a safetensors file; see also --weights."
+        ) from error
+    network.trunk.margin_px, network.trunk.side_px = recipe.margin_px, recipe.side_px
+    return network
 
 
 def fit_teacher(lessons: Lessons, recipe: ClassifierRecipe, work: Path) -> CellNetwork | None:

@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from agent.errors import UnreadableImage, UserError
+from agent.models.classes import admits, reported_class
 from agent.parallel import ordered_map
 from agent.pipeline import Pipeline
 from agent.site.cells import LabelledCells
 from agent.site.collect import collect, measure_scale
 from agent.site.labels import Record
+from agent.site.synthetic import SYNTHETIC, SYNTHETIC_PX, SYNTHETIC_UM
 from agent.site.terminal import progress_bar
 from agent.vision.finder import Finder
 from agent.vision.frame import Frame
@@ -33,6 +35,19 @@ def _patient_numbers(records: Sequence[Record]) -> np.ndarray:
     return np.unique(names, return_inverse=True)[1]
 
 
+def _evenly(records: Sequence[Record], most: int, *, finest: bool = True) -> list[Record]:
+    """At most `most` cells of each class at each site, from as many patients as can be."""
+    names = (r.label if finest else reported_class(r.label or "") for r in records)
+    labels = np.array([f"{r.site}/{name}" for r, name in zip(records, names, strict=True)])
+    return [records[index] for index in sample_evenly(labels, _patient_numbers(records), most)]
+
+
+def _of_classes(records: Sequence[Record], classes: Sequence[str]) -> list[Record]:
+    labels = {record.label or "" for record in records}
+    wanted = {label for label in labels if any(admits(label, name) for name in classes)}
+    return [record for record in records if record.label in wanted or not classes]
+
+
 def with_splits(records: Sequence[Record]) -> list[Record]:
     """Rows that name no split are divided by patient: 80% train, 10% val, 10% calibration."""
     named = [record for record in records if record.split]
@@ -49,7 +64,7 @@ class Dataset:
     """`pipeline` measures unknown scales, and its finder supplies the false hits."""
 
     def __init__(self, records: Sequence[Record], recipe: BaseRecipe, pipeline: Pipeline) -> None:
-        used = ("train", "val", "calibration", "unlabelled")
+        used = ("train", "val", "calibration", "unlabelled", SYNTHETIC)
         self._records = [record for record in with_splits(records) if record.split in used]
         if not any(record.split == "train" and record.label for record in self._records):
             raise UserError("there is nothing to train on: no labelled row has the split `train`")
@@ -67,8 +82,8 @@ class Dataset:
 
     @cached_property
     def scales(self) -> dict[str | None, float]:
-        scales = {}
-        for site in {record.site for record in self._records}:
+        scales: dict[str | None, float] = {SYNTHETIC: SYNTHETIC_UM / SYNTHETIC_PX}
+        for site in {record.site for record in self._records} - {SYNTHETIC}:
             scale = (
                 self._pipeline.config.um_per_px
                 or self._recipe.um_per_px.get(site or "")
@@ -102,13 +117,21 @@ class Dataset:
     def sources(self, folder: Path) -> Sources:
         """Kept in `folder`, so that a resumed run does not cut them again."""
         if not folder.exists():
-            records, rng = self.cells("train", "val"), np.random.default_rng(0)
+            records = self.cells("train")
+            if most := self._recipe.cells_per_class:
+                records = _evenly(records, most, finest=False)
+            records = _of_classes(records + self.cells(SYNTHETIC, "val"), self._recipe.taught)
+            rng = np.random.default_rng(0)
             artefacts = [
                 crop
                 for field in self.fields
                 for crop in field.artefacts(field.false_hits(self._finder), rng)
             ]
-            rows = [(record.label, record.site or "", record.split) for record in records]
+            if not records:
+                raise UserError("there is nothing to train on: no cell is of the recipe's classes")
+            rows = [
+                (r.label, r.site or "", "val" if r.split == "val" else "train") for r in records
+            ]
             rows += [("artefact", "", "train")] * len(artefacts)
 
             def made() -> Iterator[tuple[np.ndarray, bool]]:
@@ -122,16 +145,15 @@ class Dataset:
             Sources(pixels, alone, *np.array(rows).T).save(folder)
         return Sources.load(folder)
 
-    def features(self, trained: Pipeline, split: str) -> LabelledCells:
-        """A split as the trained bundle sees it in service; of `train`, a sample."""
-        records = self.cells(split)
-        if split == "val":
-            # A temperature fitted to wrong labels would measure the labels, not the model.
+    def features(
+        self, trained: Pipeline, split: str, most: int | None = None, *, prefer_clean: bool = False
+    ) -> LabelledCells:
+        """A split as the trained bundle sees it in service; of `train`, always a sample."""
+        records = _of_classes(self.cells(split), trained.bundle.manifest.classes)
+        if prefer_clean:
             records = [r for r in records if r.site not in self._recipe.label_noise] or records
-        if split == "train":
-            labels = np.array([f"{record.site}/{record.label}" for record in records])
-            chosen = sample_evenly(labels, _patient_numbers(records), EXAMPLES_PER_CLASS)
-            records = [records[index] for index in chosen]
+        if most or split == "train":
+            records = _evenly(records, most or EXAMPLES_PER_CLASS)
         return collect(trained, records, self.scales, progress_bar, cut_missed=True).cells
 
     @cached_property

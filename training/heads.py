@@ -1,11 +1,7 @@
-"""The last stage: output layers refitted on frozen trunks, to cells as they come in service.
-
-Trunks learn best from heavy augmentation and a teacher's soft answers. Both leave the
-probabilities too timid on an ordinary cell.
-"""
+"""Small layers on frozen trunks."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,12 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from training.classifiers import Lessons
-from training.loop import mixed_precision, optimise, parameter_groups
+from agent.parallel import ordered_map
+from agent.pipeline import Pipeline
+from agent.site.terminal import progress_bar
+from training.lessons import Lessons
+from training.loop import mixed_precision, optimise, parameter_groups, save_whole
 from training.networks import CellNetwork
 from training.recipe import HeadRecipe
 
 BATCH = 256
+
+Embed = Callable[[Tensor], dict[str, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -29,33 +30,69 @@ class Examples:
 
 
 @torch.no_grad()
-def embed_examples(
-    lessons: Lessons, recipe: HeadRecipe, members: Mapping[str, CellNetwork]
-) -> Examples:
-    """Every training cell as it is, and some augmented ones."""
+def embed_examples(lessons: Lessons, embed: Embed, augmented_share: float, kept: Path) -> Examples:
+    """Every training cell as it is, and some augmented ones. A resumed run finds them `kept`."""
+    if kept.exists():
+        return Examples(**torch.load(kept, map_location=lessons.device, weights_only=True))
     plain_rows = lessons.chances.nonzero()[:, 0]
-    draws = math.ceil(recipe.augmented_share * len(plain_rows) / lessons.batch)
+    plain = plain_rows.split(lessons.batch)
+    draws = math.ceil(augmented_share * len(plain_rows) / lessons.batch)
 
     def batches() -> Iterator[tuple[Tensor, Tensor]]:
-        yield from ((lessons.plain(rows), rows) for rows in plain_rows.split(lessons.batch))
+        yield from ((lessons.plain(rows), rows) for rows in plain)
         yield from (lessons.draw() for _ in range(draws))
 
     torch.manual_seed(0)
     embedded = []
-    for images, rows in batches():
+    for images, rows in progress_bar(batches(), "Reading features", len(plain) + draws):
         with mixed_precision(lessons.device):
-            embedded.append((rows, {name: net.embed(images) for name, net in members.items()}))
-    features = {name: torch.cat([part[name] for _, part in embedded]).float() for name in members}
+            embedded.append((rows, embed(images.contiguous(memory_format=torch.channels_last))))
+    names = embedded[0][1]
+    features = {name: torch.cat([part[name] for _, part in embedded]).float() for name in names}
     rows = torch.cat([rows for rows, _ in embedded])
-    return Examples(features, rows, example_chances(lessons, recipe, len(rows)))
+    examples = Examples(features, rows, example_chances(lessons, augmented_share, len(rows)))
+    save_whole(vars(examples), kept)
+    return examples
 
 
-def example_chances(lessons: Lessons, recipe: HeadRecipe, count: int) -> Tensor:
+def example_chances(lessons: Lessons, share: float, count: int) -> Tensor:
     """For the plain cells, then the augmented ones, which were already drawn by their chances."""
     plain = lessons.chances[lessons.chances > 0]
     augmented = plain.new_ones(count - len(plain))
-    share = recipe.augmented_share
     return torch.cat([plain / plain.sum() * (1 - share), augmented / augmented.sum() * share])
+
+
+def member_features(pipeline: Pipeline) -> Embed:
+    """The features of a finished bundle's members, as they will be in service."""
+
+    def embed(images: Tensor) -> dict[str, Tensor]:
+        crops = (255 * images.clamp(0, 1)).round().byte().permute(0, 2, 3, 1).contiguous()
+        parts = list(ordered_map(pipeline.embed, [part.numpy() for part in crops.cpu().split(4)]))
+        return {
+            name: torch.tensor(np.concatenate([part[name] for part in parts])).to(images.device)
+            for name in pipeline.bundle.manifest.members
+        }
+
+    return embed
+
+
+class Standardised:
+    """Features side by side: centred, and each source's at a mean variance of one."""
+
+    def __init__(self, *sources: Tensor) -> None:
+        joined = torch.hstack(sources)
+        self.width = joined.shape[1]
+        self._centre = joined.mean(0)
+        spreads = [x.var(0, correction=0).mean().sqrt().expand(x.shape[1]) for x in sources]
+        self._spread = torch.cat(spreads) + 1e-3
+        self.values = (joined - self._centre) / self._spread
+
+    @torch.no_grad()
+    def layer_arrays(self, name: str, weight: Tensor, bias: Tensor) -> dict[str, np.ndarray]:
+        """A layer that was fitted to `values`, as one that reads the features themselves."""
+        weight = (weight / self._spread[:, None]).half()
+        bias = bias - (self._centre @ weight.float()).reshape(bias.shape)
+        return {f"{name}.weight": weight.cpu().numpy(), f"{name}.bias": bias.cpu().numpy()}
 
 
 def refit_heads(
@@ -66,6 +103,7 @@ def refit_heads(
     examples: Examples,
     checkpoint: Path,
 ) -> None:
+    """Augmentation and a teacher's soft answers leave the members too timid on a plain cell."""
     heads = nn.ModuleDict(
         {name: nn.Sequential(net.dropout, net.output) for name, net in members.items()}
     )

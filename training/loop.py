@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from agent.errors import UserError
 
 CHECKPOINT_SECONDS = 30
+CHECKPOINT_SHARE = 0.01  # of the time, at most
 WARM_UP_SHARE = 0.04
 REPORTS = 10
 
@@ -22,6 +23,7 @@ console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
 def training_device() -> torch.device:
     if not torch.cuda.is_available():
+        torch.set_flush_denormal(True)  # weights that start at zero pass through these slow values
         return torch.device("cpu")
     torch.backends.cudnn.benchmark = True
     torch.set_float32_matmul_precision("high")
@@ -40,6 +42,12 @@ def parameter_groups(module: nn.Module, rate: float, decay: float) -> list[dict[
     ]
 
 
+def save_whole(state: dict[str, Any], file: Path) -> None:
+    partial = file.with_suffix(".partial")
+    torch.save(state, partial)
+    partial.replace(file)
+
+
 def optimise(
     title: str,
     model: nn.Module,
@@ -51,8 +59,7 @@ def optimise(
     validate: Callable[[], str] = str,
 ) -> None:
     """AdamW with warm-up and cosine decay. `losses(step)` gives that step's independent losses."""
-    on_gpu = next(model.parameters()).is_cuda
-    optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=on_gpu)
+    optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
     peak_rates = [group["lr"] for group in groups]
     done = 0
     if checkpoint.exists():
@@ -63,13 +70,11 @@ def optimise(
         console.print(f"{title}: resuming after step {done} of {steps}")
 
     def save() -> None:
-        partial = checkpoint.with_suffix(".partial")
         state = {"model": model.state_dict(), "optimiser": optimiser.state_dict(), "done": done}
-        torch.save(state, partial)
-        partial.replace(checkpoint)
+        save_whole(state, checkpoint)
 
     columns = *Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn()
-    last_saved = time.monotonic()
+    save_due = time.monotonic() + CHECKPOINT_SECONDS
     model.train()
     with Progress(*columns, console=console) as progress:
         task = progress.add_task(title, total=steps, completed=done)
@@ -87,11 +92,13 @@ def optimise(
             progress.advance(task)
 
             report_due = done == steps or done % math.ceil(steps / REPORTS) == 0
-            if report_due or time.monotonic() - last_saved > CHECKPOINT_SECONDS:
+            if report_due or time.monotonic() > save_due:
                 if not loss.isfinite():
                     raise UserError(f"{title} diverged by step {done}: lower the recipe's rate")
+                started = time.monotonic()
                 save()
-                last_saved = time.monotonic()
+                took = time.monotonic() - started
+                save_due = started + max(CHECKPOINT_SECONDS, took / CHECKPOINT_SHARE)
             if report_due:
                 model.eval()
                 console.print(

@@ -6,8 +6,12 @@ from typing import Any, Literal
 import timm
 import torch
 import torchvision
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
+
+from training.loop import console
 
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
@@ -32,12 +36,19 @@ class Trunk(nn.Module):
     def __init__(self, layers: nn.Module) -> None:
         super().__init__()
         self.layers = layers
+        self.margin_px = 0  # cut from each side of the crop
+        self.side_px: int | None = None  # to which the rest is resized
         self.register_buffer("mean", torch.tensor(MEAN).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(STD).view(1, 3, 1, 1), persistent=False)
 
     def normalise(self, images: Tensor) -> Tensor:
         with torch.autocast(images.device.type, enabled=False):
-            return (white_balance(images) - self.mean) / self.std
+            images = (white_balance(images) - self.mean) / self.std
+        if margin := self.margin_px:
+            images = images[:, :, margin:-margin, margin:-margin]
+        if self.side_px:
+            images = functional.interpolate(images, (self.side_px,) * 2, mode="bilinear")
+        return images
 
     def forward(self, images: Tensor) -> Tensor:
         return self.layers(self.normalise(images))
@@ -86,6 +97,17 @@ class TransformerFeatures(TimmFeatures):
         return torch.cat([tokens[:, 0], patches.mean(1)], dim=1)[:, :, None, None]
 
 
+def load_into_resnet(resnet: nn.Module, weights: str) -> None:
+    """A shallower ResNet's weights will do: timm starts each further block as an identity."""
+    file = weights if Path(weights).is_file() else hf_hub_download(weights, "model.safetensors")
+    state = {key: value for key, value in load_file(file).items() if not key.startswith("fc.")}
+    missing, foreign = resnet.load_state_dict(state, strict=False)
+    if foreign or not state:
+        raise ValueError("its layers are not those of a ResNet from timm or torchvision")
+    if added := sum(key.endswith(".conv1.weight") for key in missing):
+        console.print(f"{weights} is shallower: {added} added blocks start as identities")
+
+
 def build_network(
     architecture: str,
     classes: int,
@@ -98,6 +120,14 @@ def build_network(
         shuffle = torchvision.models.get_model(architecture)
         layers = nn.Sequential(*list(shuffle.children())[:-1])
         return CellNetwork(layers, shuffle.fc.in_features, None, dropout, classes)
+
+    if architecture.startswith("resnet"):
+        resnet: Any = timm.create_model(architecture, num_classes=0, **(options or {}))
+        if weights:
+            load_into_resnet(resnet, weights)
+        stem = nn.Sequential(resnet.conv1, resnet.bn1, resnet.act1, resnet.maxpool)
+        layers = nn.Sequential(stem, resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4)
+        return CellNetwork(layers, resnet.num_features, None, dropout, classes)
 
     source = {"file": weights} if weights and Path(weights).is_file() else {"hf_hub_id": weights}
     model: Any = timm.create_model(

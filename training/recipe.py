@@ -1,25 +1,35 @@
 """What to train, and how. The shipped recipes are the YAML files in `recipes/`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
 
 from agent.errors import UserError
-from agent.models.bundle import FileName
+from agent.models.additions import LOOKALIKES, Routes, Rule
+from agent.models.bundle import FileName, Manifest
 from agent.settings import read_settings
+from agent.site.synthetic import SYNTHETIC_UM
 from agent.strict import StrictModel, explain
 
 SHIPPED = Path(__file__).parent / "recipes"
+PUBLISHED_ROUTES: Routes = {
+    "lymphocyte": ("lymphocyte_verifier",),
+    "erythroblast": ("erythroblast_verifier",),
+}
 
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Portion = Annotated[float, Field(gt=0, le=1)]
+AnyRecipe = TypeVar("AnyRecipe", bound="BaseRecipe")
 
 
 class NetworkRecipe(StrictModel):
     architecture: str
     weights: str | None = None  # a Hugging Face model id or a safetensors file
     options: dict[str, int | float] = Field(default_factory=dict)  # for timm.create_model
+    margin_px: int = Field(0, ge=0)  # cut from each side of the crop
+    side_px: int | None = Field(None, ge=32)  # to which the rest is resized
     dropout: float = Field(0, ge=0, lt=1)
     rate: Positive
     weight_decay: float = Field(0.05, ge=0)
@@ -38,26 +48,111 @@ class HeadRecipe(StrictModel):
     odds: dict[str, Positive] = Field(default_factory=dict)  # factors on each class's probability
 
 
+class JoinRecipe(StrictModel):
+    """How a tandem joins the members. Where there are several values, validation chooses."""
+
+    in_question: Portion = 0.2
+    settled: Portion = 0.99
+    routes: tuple[Routes, ...] = Field(
+        default=(PUBLISHED_ROUTES, PUBLISHED_ROUTES | {"monocyte": ("lymphocyte_verifier",)}),
+        min_length=1,
+    )
+    reactive_odds: tuple[Positive, ...] = Field(default=(1, 2, 4), min_length=1)
+    trusts: tuple[Portion, ...] = Field(default=(0.25, 0.5, 0.75, 1), min_length=1)
+
+
 class BaseRecipe(StrictModel):
+    recipe: str
+    folders: dict[str, str] = Field(default_factory=dict)  # the site of the images below each
+    cells_per_class: int | None = Field(default=None, gt=0)  # of each site's `train` cells
     um_per_px: dict[str, Positive] = Field(default_factory=dict)  # by site; else it is measured
     untyped_sites: tuple[str, ...] = ()  # their boxes say where cells are, but teach no class
     label_noise: dict[str, Share] = Field(default_factory=dict)  # by site
     credits: tuple[str, ...] = ()
-    batch: int = Field(256, ge=2)
-    augmentation: float = Field(1, ge=0, le=1.5)
+    batch: int = Field(default=256, ge=2)
+    augmentation: float = Field(default=1, ge=0, le=1.5)
+
+    @property
+    def taught(self) -> tuple[str, ...]:
+        """The classes whose cells it learns from; none stands for all."""
+        return ()
+
+    def fitted_to(self: AnyRecipe, base: Manifest) -> AnyRecipe:
+        return self
 
 
-class ClassifierRecipe(BaseRecipe):
-    recipe: Literal["ensemble"] = "ensemble"
+class CellRecipe(BaseRecipe):
     classes: tuple[str, ...]
-    crop_um: float = Field(24, gt=0, le=30)
-    input_px: int = Field(128, ge=32, multiple_of=8)
+    crop_um: float = Field(default=24, gt=0, le=30)
+    input_px: int = Field(default=128, ge=32, multiple_of=8)
     epochs: Positive
     class_weights: dict[str, Positive] = Field(default_factory=dict)
+
+    @property
+    def taught(self) -> tuple[str, ...]:
+        return self.classes
+
+
+class AdditionRecipe(CellRecipe):
+    """It adds to the starting bundle, and so sees the crops that its members see."""
+
+    def fitted_to(self: AnyRecipe, base: Manifest) -> AnyRecipe:
+        if fixed := {"crop_um", "input_px"} & self.model_fields_set:
+            raise UserError(f"{', '.join(sorted(fixed))} comes from the starting bundle")
+        missing = [name for name in LOOKALIKES if name not in base.classes]
+        if missing and hasattr(self, "join"):
+            raise UserError(f"a tandem needs a starting bundle with {', '.join(missing)}")
+        return self.model_copy(update={"crop_um": base.crop_um, "input_px": base.input_px})
+
+
+class TandemRecipe(AdditionRecipe):
+    recipe: Literal["tandem"]
+    network: NetworkRecipe
+    shared_layers: int = Field(ge=0, le=3)  # of the four; the stem is always shared
+    stage_length: Positive  # as a share of `epochs`
+    stage_rate: Positive
+    join: JoinRecipe = JoinRecipe()
+
+
+class VerifiersRecipe(AdditionRecipe):
+    recipe: Literal["verifiers"]
+    augmented_share: float = Field(ge=0, lt=1)
+    dropout: float = Field(ge=0, lt=1)
+    rate: Positive
+    weight_decay: float = Field(0.05, ge=0)
+    join: JoinRecipe = JoinRecipe()
+
+
+class BaggingRecipe(AdditionRecipe):
+    recipe: Literal["bagging"]
+    network: NetworkRecipe  # frozen: its dropout, rate and decay are the heads'
+    heads: int = Field(gt=0, le=100)
+    member_heads: int = Field(ge=0, le=100)  # on each of the starting bundle's members
+    rule: Rule
+
+
+class DlbcnetRecipe(CellRecipe):
+    recipe: Literal["dlbcnet"]
+    network: NetworkRecipe  # frozen: its dropout, rate and decay are the top's
+    width: int = Field(gt=0)
+    units: int = Field(gt=0)
+
+
+class BcganRecipe(CellRecipe):
+    recipe: Literal["bcgan"]
+    crop_um: float = Field(SYNTHETIC_UM, ge=SYNTHETIC_UM, le=SYNTHETIC_UM)
+    input_px: Literal[32, 64, 128]
+    width: int = Field(gt=0)
+    rate: Positive
+    images_per_class: int = Field(gt=0)
+
+
+class ClassifierRecipe(CellRecipe):
+    recipe: Literal["ensemble"] = "ensemble"
     members: dict[FileName, NetworkRecipe] = Field(min_length=1)
     teacher: TeacherRecipe | None = None
     heads: HeadRecipe = HeadRecipe()
-    passes: int = Field(20, gt=0)
+    passes: int = Field(default=20, gt=0)
 
 
 class FinderRecipe(BaseRecipe):
@@ -67,14 +162,24 @@ class FinderRecipe(BaseRecipe):
     weight_decay: float = Field(0.05, ge=0)
 
 
-Recipe = ClassifierRecipe | FinderRecipe
+Recipe = (
+    ClassifierRecipe
+    | FinderRecipe
+    | TandemRecipe
+    | VerifiersRecipe
+    | BaggingRecipe
+    | DlbcnetRecipe
+    | BcganRecipe
+)
 
 
 def shipped_recipes() -> list[str]:
     return sorted(path.stem for path in SHIPPED.glob("*.yaml") if path.stem != "corpus")
 
 
-def load_recipe(name: str, *, epochs: float | None = None, teacher: bool = True) -> Recipe:
+def load_recipe(
+    name: str, *, epochs: float | None = None, teacher: bool = True, weights: str | None = None
+) -> Recipe:
     """A shipped recipe by name, or a YAML file of changes to the one that its `recipe` names."""
     is_file = name not in shipped_recipes() and Path(name).is_file()
     changes = _read(Path(name)) if is_file else {"recipe": name}
@@ -86,6 +191,10 @@ def load_recipe(name: str, *, epochs: float | None = None, teacher: bool = True)
     settings = _changed(settings, changes)
     if epochs is not None:
         settings["epochs"] = epochs
+    if weights is not None:
+        if "network" not in settings:
+            raise UserError(f"--weights is for a recipe with one `network`, which {base} is not")
+        settings = _changed(settings, {"network": {"weights": weights}})
     if not teacher:
         settings.pop("teacher", None)
     try:

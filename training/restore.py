@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from agent.errors import UserError
 from agent.models.bundle import Bundle
-from agent.models.heads import read_layers
+from agent.models.layers import read_layers
 from training.networks import CellNetwork
 
 

@@ -1,9 +1,10 @@
-"""From a recipe and LABELS to a finished bundle."""
+"""From a recipe and LABELS to a finished folder."""
 
 import hashlib
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
@@ -13,23 +14,41 @@ from agent.models.bundle import MANIFEST, Bundle
 from agent.models.selection import InferenceSettings
 from agent.parallel import core_count
 from agent.pipeline import open_pipeline
-from agent.site.defaults import add_defaults
-from agent.site.labels import Record, read_labels
+from agent.site.labels import Record
+from training.bagging import train_bagging
+from training.bcgan import train_bcgan
 from training.dataset import Dataset
+from training.dlbcnet import train_dlbcnet
 from training.ensemble import train_ensemble
 from training.finder.fit import train_finder
+from training.job import Job
 from training.loop import console
-from training.recipe import ClassifierRecipe, Recipe
+from training.recipe import Recipe
+from training.roots import read_roots
+from training.tandem.heads import train_verifiers
+from training.tandem.resnet import train_tandem
+
+# Each returns what it wrote, in a few words.
+TRAINERS: dict[str, Callable[[Any, Job], str]] = {
+    "ensemble": train_ensemble,
+    "finder": train_finder,
+    "tandem": train_tandem,
+    "verifiers": train_verifiers,
+    "bagging": train_bagging,
+    "dlbcnet": train_dlbcnet,
+    "bcgan": train_bcgan,
+}
 
 
-def train(recipe: Recipe, data: Sequence[Path], out: Path, config: Config, refine: bool) -> Bundle:
+def train(recipe: Recipe, data: Sequence[Path], out: Path, config: Config, refine: bool) -> str:
     """Run again after a kill, with the same arguments, it carries on from its last checkpoint."""
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         held = "a bundle" if (out / MANIFEST).exists() else "other files"
         raise UserError(f"{out} already holds {held}: give --out a new or empty folder")
-    taught = recipe.classes if isinstance(recipe, ClassifierRecipe) else ()
-    records = [record for source in data for record in read_labels(source, extra_classes=taught)]
-    run = _fingerprint(records, recipe, Bundle.open(config.bundle).id, config.um_per_px, refine)
+    base = Bundle.open(config.bundle)
+    recipe = recipe.fitted_to(base.manifest)
+    records = read_roots(data, recipe)
+    run = _fingerprint(records, recipe, base.id, config.um_per_px, refine)
     work = config.state / "training" / run
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -41,24 +60,14 @@ def train(recipe: Recipe, data: Sequence[Path], out: Path, config: Config, refin
     # Its own state folder keeps the station's calibration out of what is learnt.
     on_cpu = InferenceSettings(backend="cpu")
     config = config.model_copy(update={"state": work, "inference": on_cpu})
-    staged = work / "bundle"
     with open_pipeline(config) as pipeline:
         dataset = Dataset(records, recipe, pipeline)
-        sources = dataset.sources(work / "sources")
+        job = Job(dataset, dataset.sources(work / "sources"), pipeline, refine, work, work / "out")
         with threadpool_limits(core_count()):
-            if isinstance(recipe, ClassifierRecipe):
-                bundle = train_ensemble(recipe, sources, pipeline.bundle, refine, work, staged)
-            else:
-                bundle = train_finder(
-                    recipe, sources, dataset.fields, pipeline.bundle, work, staged
-                )
-        if isinstance(recipe, ClassifierRecipe):
-            with open_pipeline(config.model_copy(update={"bundle": staged})) as trained:
-                cells = {s: dataset.features(trained, s) for s in ("train", "val", "calibration")}
-            bundle = add_defaults(bundle, **cells)
-    bundle = bundle.copy(out)
+            written = TRAINERS[recipe.recipe](recipe, job)
+    shutil.copytree(job.out, out, dirs_exist_ok=True)
     shutil.rmtree(work)
-    return bundle
+    return written
 
 
 def _fingerprint(records: Sequence[Record], *settings: object) -> str:

@@ -148,6 +148,7 @@ class Casebook:
             held_cells=tally.held,
             counts=dict.fromkeys(REPORTED, 0) | +tally.labels,
             erythroblasts_per_100_wbc=round(erythroblasts, 2) if differential.wbc_count else 0.0,
+            immature_percent=tally.immature_percent,
             flags=screen(differential, case.calibrated or (), screening),
             reference_ranges={str(name): ends for name, ends in screening.reference_ranges.items()},
         )

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from scipy.special import betaincinv
 
 from agent.messages import LEUKOCYTES, CellMessage
-from agent.models.classes import UNCOUNTED, reported_class
+from agent.models.classes import IMMATURE, UNCOUNTED, reported_class
 
 TAIL = 0.025
 
@@ -20,6 +20,8 @@ class Tally(BaseModel):
     confirmed: Counter[str] = Field(default_factory=Counter)  # by a person, by label
     candidates: Counter[str] = Field(default_factory=Counter)  # pending, by label or set
     held: int = 0
+    aged: int = 0  # cells with a probability of being immature
+    immature: int = 0
 
     def add(self, cell: CellMessage, times: int = 1) -> None:
         if cell.standing == "withdrawn":
@@ -31,6 +33,12 @@ class Tally(BaseModel):
             self.held += times
             return
         self.labels[cell.label] += times
+        if cell.immature_probability is not None and cell.label not in UNCOUNTED:
+            by_person = reported_class(cell.label) in IMMATURE
+            self.aged += times
+            self.immature += times * (
+                by_person if cell.reviewed_by else cell.immature_probability >= 0.5
+            )
         if cell.review:
             self.pending[cell.label] += times
         elif cell.reviewed_by is not None:
@@ -38,6 +46,10 @@ class Tally(BaseModel):
 
     def remove(self, cell: CellMessage) -> None:
         self.add(cell, -1)
+
+    @property
+    def immature_percent(self) -> float | None:
+        return round(100 * self.immature / self.aged, 2) if self.aged else None
 
 
 def exact_interval(count: int, total: int) -> tuple[float, float]:

@@ -23,11 +23,15 @@ def train(
     out: Annotated[Path, typer.Option(metavar="BUNDLE", help="A new folder for the bundle.")],
     epochs: Annotated[float | None, typer.Option(help="In place of the recipe's.")] = None,
     teacher: Annotated[bool, typer.Option(help="Use the recipe's teacher network.")] = True,
+    weights: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A Hugging Face id or safetensors file to start from."),
+    ] = None,
     refine: Annotated[
         bool, typer.Option("--refine", help="Start from the shipped bundle's weights.")
     ] = False,
     bundle: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Start from this bundle's weights.")
+        Path | None, typer.Option(metavar="DIR", help="Start from this bundle, or add to it.")
     ] = None,
     um_per_px: Scale = None,
     config: ConfigFile = None,
@@ -40,9 +44,9 @@ def train(
     from training.recipe import load_recipe
 
     settings = load_config(config, state=state, bundle=bundle, um_per_px=um_per_px)
-    plan = load_recipe(recipe, epochs=epochs, teacher=teacher)
+    plan = load_recipe(recipe, epochs=epochs, teacher=teacher, weights=weights)
 
     from training import run
 
-    trained = run.train(plan, data, out, settings, refine or bundle is not None)
-    print(f"Wrote {trained.id} to {out}")
+    written = run.train(plan, data, out, settings, refine or bundle is not None)
+    print(f"Wrote {written} to {out}")

@@ -93,7 +93,7 @@ def _check_calibration(config: Config, bundle: Bundle, precision: str) -> Diagno
         calibration = store.load(name)
     except UserError as error:
         return Diagnosis.of_error("calibration", error, RECALIBRATE)
-    if problem := mismatch(calibration, config, bundle.id, precision):
+    if problem := mismatch(calibration, config, bundle, precision):
         return Diagnosis("calibration", "failed", problem, RECALIBRATE)
     with suppress(UserError):  # only a running agent sees drift
         live = read_status(config.state)

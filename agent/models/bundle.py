@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import Field, ValidationError, model_validator
 
 from agent.errors import UserError
+from agent.models.additions import LOOKALIKES, MaturityPlan, TandemPlan
 from agent.strict import StrictModel, explain
 
 DEFAULT_BUNDLE = Path(__file__).parent / "default"
@@ -35,7 +36,9 @@ class Member(StrictModel):
 
     trunk: FileName
     dropout: float = Field(ge=0, lt=1)
-    hidden_activation: Literal["hardswish", "relu"] | None = None
+    pooled_activation: Literal["relu"] | None = None
+    hidden_activation: Literal["hardswish", "relu", "sigmoid"] | None = None
+    direct_link: bool = False  # the hidden layer's inputs follow its units among the features
 
 
 class Manifest(StrictModel):
@@ -51,12 +54,24 @@ class Manifest(StrictModel):
     dropout_seed: int = Field(ge=0)
     networks: dict[FileName, Network]
     members: dict[FileName, Member] = Field(min_length=1)
+    voting: bool = False  # the label is the members' vote, not their likeliest class
+    tandem: TandemPlan | None = None
+    maturity: MaturityPlan | None = None
+    inherits: tuple[str, ...] = ()  # ids of bundles whose calibrations hold for this one too
     credits: tuple[str, ...] = ()
     sha256: dict[FileName, str] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _has_its_networks(self) -> "Manifest":
         needed = {FINDER, *(member.trunk for member in self.members.values())}
+        if self.tandem:
+            needed.add(self.tandem.network or FINDER)
+            if absent := [name for name in LOOKALIKES if name not in self.classes]:
+                raise ValueError(f"a tandem needs the classes {', '.join(absent)}")
+        if self.maturity:
+            needed.update(self.maturity.networks)
+            if missing := set(self.maturity.members) - set(self.members):
+                raise ValueError(f"members lacks {', '.join(sorted(missing))}")
         if missing := needed - set(self.networks):
             raise ValueError(f"networks lacks {', '.join(sorted(missing))}")
         return self
@@ -99,6 +114,10 @@ class Bundle:
         """Changes with anything that can change a result."""
         content = self.manifest.model_dump_json(exclude={"credits"}, exclude_defaults=True)
         return f"{self.manifest.name}-{hashlib.sha256(content.encode()).hexdigest()[:12]}"
+
+    def honours(self, bundle_id: str) -> bool:
+        """Whether a calibration that was fitted on that bundle holds for this one."""
+        return bundle_id in (self.id, *self.manifest.inherits)
 
     def read(self, name: str) -> bytes:
         """A file's content, once it has matched the manifest's hash."""

@@ -14,6 +14,7 @@ PARENTS = {
     "monoblast": "blast",
 }
 UNCOUNTED = ("platelet", "smudge", "artefact")
+IMMATURE = ("blast", "immature_granulocyte", "erythroblast")
 REPORTED = (
     "neutrophil",
     "lymphocyte",
@@ -56,7 +57,7 @@ ALIASES = {
     "platelet": "plt, thrombocyte, giant thrombocyte, giant platelet, thrombocyte aggregation, "
     "platelet clump",
     "smudge": "smu, ksc, smudged, smear, basket",
-    "artefact": "artifact, art, debris",
+    "artefact": "artifact, arifact, art, debris",
     "granulocyte": "",
     "leukocyte": "leucocyte, wbc, white, white blood",
     # The shipped bundle lacks these. A site that labels them teaches them.

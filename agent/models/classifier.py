@@ -1,14 +1,17 @@
 """Features to verdicts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 
+from agent.models.additions import LOOKALIKES, TandemPlan
 from agent.models.bundle import Bundle
 from agent.models.classes import REPORTED, reported_class
-from agent.models.heads import dropout_masks, read_layers
+from agent.models.heads import dropout_masks
+from agent.models.layers import read_layers
+from agent.models.tandem import START, Opinions, answer_key, consult
 from agent.models.verdict import Verdict
 from calibration.heads import Heads
 from calibration.model import Model, Prediction
@@ -26,6 +29,7 @@ class Classifier:
     members: tuple[str, ...]
     masks: list[np.ndarray] = field(repr=False)
     model: Model = field(repr=False)
+    tandem: TandemPlan | None = None
     calibration_id: str | None = None  # None for the bundle as it ships
 
     @classmethod
@@ -48,7 +52,13 @@ class Classifier:
             [layer.bias[None] for layer in layers.values()],
         )
         merge = np.array(names)[:, None] == np.array(classes)
-        return cls(classes, tuple(layers), masks, Model.plain(head * (1 / temperature), merge))
+        model = replace(
+            Model.plain(head * (1 / temperature), merge),
+            trust=np.array([manifest.tandem.trust if manifest.tandem else 0]),
+            protected=np.array([reported_class(name) == "blast" for name in classes]),
+            voting=manifest.voting,
+        )
+        return cls(classes, tuple(layers), masks, model, manifest.tandem)
 
     @classmethod
     def shipped(cls, bundle: Bundle, level: Level = "standard") -> "Classifier":
@@ -58,14 +68,19 @@ class Classifier:
         stored = bundle.arrays(DEFAULTS)
         plain = cls.plain(bundle, level, float(stored["temperature"]))
         own = {name.removeprefix(f"{level}."): array for name, array in stored.items()}
-        model = Model.from_arrays(plain.model.to_arrays() | own)
-        return cls(plain.classes, plain.members, plain.masks, model)
+        return replace(plain, model=Model.from_arrays(plain.model.to_arrays() | own))
 
     def ordered(self, features: dict[str, np.ndarray]) -> list[np.ndarray]:
         return [np.asarray(features[member], np.float32) for member in self.members]
 
+    def opinions(self, features: dict[str, np.ndarray]) -> np.ndarray | None:
+        """The tandem's, over this classifier's classes."""
+        if self.tandem is None or answer_key(START) not in features:
+            return None
+        return consult(self.tandem, features).over(self.classes)
+
     def predict(self, features: dict[str, np.ndarray]) -> Prediction:
-        return self.model.predict(self.ordered(features), self.masks)
+        return self.model.predict(self.ordered(features), self.masks, self.opinions(features))
 
     def doubts(self, prediction: Prediction, sets: np.ndarray) -> dict[str, np.ndarray]:
         """For each of the classifier's own reasons for review, the cells that it applies to."""
@@ -82,7 +97,10 @@ class Classifier:
         self, features: dict[str, np.ndarray], distrust: Sequence[str] = ()
     ) -> list[Verdict]:
         """`distrust` holds any reasons why the calibration does not apply to these cells."""
-        prediction = self.predict(features)
+        heeded = self.tandem if self.model.trust.any() else None
+        second = consult(heeded, features) if heeded else None
+        opinions = second.over(self.classes) if second else None
+        prediction = self.model.predict(self.ordered(features), self.masks, opinions)
         sets = self.model.sets(prediction)
         doubts = self.doubts(prediction, sets)
         calibrated = self.calibration_id is not None and not distrust
@@ -109,6 +127,19 @@ class Classifier:
                     disagreement=disagreement,
                     pass_variance=variance,
                     novelty=novelty,
+                    **(self._account(second, prediction, cell) if second else {}),
                 )
             )
         return verdicts
+
+    def _account(self, second: Opinions, prediction: Prediction, cell: int) -> dict[str, Any]:
+        """What the tandem did with a cell."""
+        if not second.shares[cell].any():
+            return {}
+        label = LOOKALIKES[second.shares[cell].argmax()]
+        unaided = dict(zip(self.classes, prediction.unaided[cell].tolist(), strict=True))
+        return {
+            "tandem_stages": tuple(stage for stage, cells in second.ran.items() if cells[cell]),
+            "tandem_label": label,
+            "tandem_disagreed": label != max(LOOKALIKES, key=unaided.__getitem__),
+        }

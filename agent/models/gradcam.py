@@ -44,7 +44,7 @@ class GradCam:
             self.classifier.members, self._weights, self._biases, strict=True
         ):
             shares = softmax(embedding.features[name] @ weight + bias + own_outputs)
-            gradient = embedding.to_channels(name, shares @ weight.T)
+            gradient = embedding.necks[name].to_channels(shares @ weight.T)
             cells, channels, rows, columns = embedding.maps[name].shape
             evidence = gradient[:, None] @ embedding.maps[name].reshape(cells, channels, -1)
             maps.append(np.maximum(evidence, 0).reshape(cells, rows, columns) / (rows * columns))

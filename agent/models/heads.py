@@ -5,79 +5,87 @@ from dataclasses import dataclass
 import numpy as np
 
 from agent.models.backend import Backend
-from agent.models.bundle import HEADS, Bundle
-
-SLOPES = {
-    "hardswish": lambda x: np.where(np.abs(x) < 3, x / 3 + 0.5, x > 0),
-    "relu": lambda x: x > 0,
-}
-ACTIVATIONS = {
-    "hardswish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
-    "relu": lambda x: np.maximum(x, 0),
-}
+from agent.models.bundle import Bundle, Member
+from agent.models.layers import ACTIVATIONS, SLOPES, Linear, read_layers
+from agent.models.maturity import MATURITY, Bags
+from agent.models.tandem import Stages
 
 
-@dataclass(frozen=True)
-class Linear:
-    weight: np.ndarray  # (inputs, outputs)
-    bias: np.ndarray
+class Neck:
+    """One member's way from its trunk's feature maps to its features, and back."""
 
-    def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        return inputs @ self.weight + self.bias
+    def __init__(self, member: Member, hidden: Linear | None, maps: np.ndarray) -> None:
+        self._member, self._hidden = member, hidden
+        self._pooled = self.features = _pool(maps)
+        if member.pooled_activation:
+            self.features = ACTIVATIONS[member.pooled_activation](self._pooled)
+        if hidden and member.hidden_activation:
+            self._before = hidden(self.features)
+            units = ACTIVATIONS[member.hidden_activation](self._before)
+            self.features = np.hstack([units, self.features]) if member.direct_link else units
 
-
-def read_layers(bundle: Bundle, layer: str) -> dict[str, Linear]:
-    """The `hidden` or `output` layer of each member that has one."""
-    arrays = bundle.arrays(HEADS)
-    return {
-        member: Linear(
-            arrays[f"{member}.{layer}.weight"].astype(np.float32),
-            arrays[f"{member}.{layer}.bias"].astype(np.float32),
-        )
-        for member in bundle.manifest.members
-        if f"{member}.{layer}.weight" in arrays
-    }
+    def to_channels(self, gradient: np.ndarray) -> np.ndarray:
+        """A gradient at the features, as one at the pooled channels of the map."""
+        member = self._member
+        if self._hidden and member.hidden_activation:
+            units, direct = np.split(gradient, [len(self._hidden.bias)], axis=1)
+            slopes = SLOPES[member.hidden_activation](self._before)
+            gradient = (units * slopes) @ self._hidden.weight.T
+            if member.direct_link:
+                gradient += direct
+        if member.pooled_activation:
+            gradient = gradient * SLOPES[member.pooled_activation](self._pooled)
+        return gradient
 
 
 @dataclass(frozen=True)
 class Embedding:
-    """Each member's features, and the way back from them to its trunk's last feature map."""
-
-    features: dict[str, np.ndarray]
+    features: dict[str, np.ndarray]  # each member's, and the answers of any added system
     maps: dict[str, np.ndarray]
-    hidden: dict[str, tuple[Linear, str, np.ndarray]]  # the layer, its activation, and its output
-
-    def to_channels(self, member: str, gradient: np.ndarray) -> np.ndarray:
-        """A gradient at the features, as one at the pooled channels of the map."""
-        if member not in self.hidden:
-            return gradient
-        layer, activation, before = self.hidden[member]
-        return (gradient * SLOPES[activation](before)) @ layer.weight.T
+    necks: dict[str, Neck]
 
 
 class Embedder:
-    """Crops to each member's features, taken where its dropout sits."""
+    """Crops to all that the networks say of them. A member's features are where dropout sits."""
 
     def __init__(self, bundle: Bundle, backend: Backend) -> None:
-        self._members = bundle.manifest.members
+        manifest = bundle.manifest
+        self._members = manifest.members
         self._backend = backend
         self._hidden = read_layers(bundle, "hidden")
+        self._stages = Stages(bundle, manifest.tandem) if manifest.tandem else None
+        self.bags = Bags(bundle, manifest.maturity) if manifest.maturity else None
+        trunks = [member.trunk for member in self._members.values()]
+        trunks += self.bags.plan.networks if self.bags else ()
+        self._trunks = list(dict.fromkeys(trunks))
 
     def __call__(self, crops: np.ndarray) -> dict[str, np.ndarray]:
         return self.trace(crops).features
 
     def trace(self, crops: np.ndarray) -> Embedding:
-        trunks = list(dict.fromkeys(member.trunk for member in self._members.values()))
-        maps = dict(zip(trunks, self._backend.run(trunks, crops), strict=True))
-        features, hidden = {}, {}
-        for name, member in self._members.items():
-            features[name] = maps[member.trunk].mean(axis=(2, 3))
-            if member.hidden_activation:
-                before = self._hidden[name](features[name])
-                hidden[name] = self._hidden[name], str(member.hidden_activation), before
-                features[name] = ACTIVATIONS[member.hidden_activation](before)
+        maps = dict(zip(self._trunks, self._backend.run(self._trunks, crops), strict=True))
         own_maps = {name: maps[member.trunk] for name, member in self._members.items()}
-        return Embedding(features, own_maps, hidden)
+        necks = {
+            name: Neck(member, self._hidden.get(name), own_maps[name])
+            for name, member in self._members.items()
+        }
+        features = {name: neck.features for name, neck in necks.items()}
+
+        def pool(network: str, cells: np.ndarray) -> np.ndarray:
+            if network in maps:
+                return _pool(maps[network][cells])
+            return _pool(self._backend.run([network], crops[cells])[0])
+
+        if self.bags:
+            pooled = {network: _pool(maps[network]) for network in self.bags.plan.networks}
+            features[MATURITY] = self.bags.answers(features | pooled)
+        if self._stages:
+            features |= self._stages(features, pool)
+        return Embedding(features, own_maps, necks)
+
+
+def _pool(maps: np.ndarray) -> np.ndarray:
+    return maps.mean(axis=(2, 3))
 
 
 def dropout_masks(seed: int, member: int, passes: int, width: int, rate: float) -> np.ndarray:

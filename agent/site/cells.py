@@ -78,4 +78,5 @@ class LabelledCells:
     def sample(self, classifier: Classifier) -> Sample:
         """As arrays, in the classifier's order of members and classes."""
         features = classifier.ordered(self.features)
-        return Sample(features, self.truth(classifier.classes), self.patient_numbers())
+        truth, opinions = self.truth(classifier.classes), classifier.opinions(self.features)
+        return Sample(features, truth, self.patient_numbers(), opinions)

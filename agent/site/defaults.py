@@ -27,13 +27,18 @@ def add_defaults(
 ) -> Bundle:
     """Add a temperature from `val`, thresholds from `calibration` and examples from `train`.
 
-    Any of them may be small or missing. Running it again replaces what it added before.
+    Any of them may be small or missing. Without `val` or `train`, what they gave before stays.
     """
-    temperature = _temperature(Classifier.plain(bundle), val) if val else 1.0
+    earlier = bundle.arrays(DEFAULTS) if DEFAULTS in bundle.manifest.sha256 else {}
+    temperature = float(earlier.get("temperature", 1))
+    if val:
+        temperature = _temperature(Classifier.plain(bundle), val)
     arrays = {"temperature": np.array(temperature)}
     for level in get_args(Level):
         classifier = Classifier.plain(bundle, level, temperature)
         model = classifier.model
+        if not train:
+            model = replace(model, prototypes=Classifier.shipped(bundle, level).model.prototypes)
         if train:
             known = train.sample(classifier)
             folds = assign_folds(known.labels, known.patients, 5)
@@ -46,7 +51,7 @@ def add_defaults(
         arrays |= {
             f"{level}.{name}": array
             for name, array in model.to_arrays().items()
-            if not name.startswith(("weight.", "bias."))
+            if not name.startswith(("weight.", "bias.", "trust"))
         }
     files = {DEFAULTS: pack_arrays(arrays)}
     if train:

@@ -5,21 +5,21 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from agent.errors import UserError
-from agent.models.classes import lineage, recognise, related
+from agent.models.classes import recognise, related
+from agent.site.folders import Recogniser, read_folders
+from agent.site.synthetic import SYNTHETIC, is_synthetic
 from agent.site.table import BOX_COLUMNS, read_table
-from agent.vision.filenames import is_picture_name, is_side_folder
 
 MAX_PROBLEMS_SHOWN = 20
 UNKNOWN_LABEL = "unknown label {!r} (correct it, or teach it with `agent calibrate --new-class`)"
 
 Box = tuple[float, float, float, float]
-Recogniser = Callable[[str], str | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,9 +47,7 @@ def read_labels(
     extra_classes: Collection[str] = (),
 ) -> list[Record]:
     """The chosen records, each cell once. One error lists everything that is wrong with them."""
-    recogniser = cache(lambda text: recognise(text, extra_classes))
-    reader = _from_folder if source.is_dir() else _from_table
-    entries = list(reader(source.absolute(), recogniser))
+    entries = _entries(source, extra_classes)
     everything = [record for record, _ in entries]
     for column, wanted in (("split", split), ("site", site)):
         if wanted is not None:
@@ -58,10 +56,44 @@ def read_labels(
             if not entries:
                 choice = f"it has {', '.join(offered)}" if offered else f"it names no {column}"
                 raise UserError(f"{source} has no rows whose {column} is {wanted!r}: {choice}")
+    records = _sound(source, entries)
+    synthetic = [record.where for record in records if is_synthetic(record.path)]
+    refuse(source, [f"{where} is synthetic, and only for training" for where in synthetic])
+    cells, conflicts = _each_cell_once(records, everything)
+    refuse(source, [problem for _, problem in conflicts])
+    return cells
+
+
+def read_training_labels(
+    sources: Sequence[Path], extra_classes: Collection[str], place: Callable[[Record, Path], Record]
+) -> tuple[list[Record], list[Record]]:
+    """The cells to learn from, and those left out because their copies contradict each other.
+
+    Published sets have such copies. `place` amends each record, given its source.
+    """
+    records = [
+        replace(record, split=SYNTHETIC, site=SYNTHETIC)
+        if is_synthetic(record.path)
+        else place(record, source.absolute())
+        for source in sources
+        for record in _sound(source, _entries(source, extra_classes))
+    ]
+    cells, conflicts = _each_cell_once(records, records)
+    doubtful = dict.fromkeys(cell for cell, _ in conflicts)
+    return [cell for cell in cells if cell not in doubtful], list(doubtful)
+
+
+def _entries(source: Path, extra_classes: Collection[str]) -> list[tuple[Record, str | None]]:
+    recogniser = cache(lambda text: recognise(text, extra_classes))
+    reader = _from_folder if source.is_dir() else _from_table
+    return list(reader(source.absolute(), recogniser))
+
+
+def _sound(source: Path, entries: list[tuple[Record, str | None]]) -> list[Record]:
     if not entries:
         raise UserError(f"{source} holds no labelled images")
     refuse(source, [problem for _, problem in entries if problem])
-    return _each_cell_once(source, [record for record, _ in entries], everything)
+    return [record for record, _ in entries]
 
 
 def refuse(source: Path | str, problems: list[str]) -> None:
@@ -78,27 +110,13 @@ def _key(text: str) -> str | None:
 
 
 def _from_folder(folder: Path, recogniser: Recogniser) -> Iterator[tuple[Record, str | None]]:
-    """`class/image`, `class/finer class/image` or `class/patient/image`."""
-    for path in _images_below(folder):
-        names = path.relative_to(folder).parts[:-1]
-        if not names:
-            yield Record(path, None), f"{path.name} is in no class folder"
-        elif (label := recogniser(names[0])) is None:
-            yield Record(path, None), f"folder {names[0]}: {UNKNOWN_LABEL.format(names[0])}"
-        else:
-            below = list(names[1:])
-            if below and (finer := recogniser(below[0])) and label in lineage(finer):
-                label, below = finer, below[1:]
-            yield Record(path, label, patient=_key(below[0]) if below else None), None
-
-
-def _images_below(folder: Path) -> Iterator[Path]:
-    def fail(error: OSError) -> None:
-        raise UserError(f"cannot read {error.filename}: {error.strerror}")
-
-    for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
-        folders[:] = sorted(name for name in folders if not is_side_folder(name))
-        yield from (Path(parent, name) for name in sorted(files) if is_picture_name(name))
+    for image in read_folders(folder, recogniser):
+        problem = None
+        if image.class_folder is None:
+            problem = f"{image.path.name} is in no class folder"
+        elif image.label is None:
+            problem = f"folder {image.class_folder}: {UNKNOWN_LABEL.format(image.class_folder)}"
+        yield Record(image.path, image.label, _key(image.patient or ""), image.split), problem
 
 
 def _from_table(file: Path, recogniser: Recogniser) -> Iterator[tuple[Record, str | None]]:
@@ -138,17 +156,19 @@ def _parse_box(texts: list[str]) -> Box | None:
     return x0, y0, x1, y1
 
 
-def _each_cell_once(source: Path, chosen: list[Record], everything: list[Record]) -> list[Record]:
-    """Drops repeats, and refuses an image that is in two splits or has two labels."""
+def _each_cell_once(
+    chosen: list[Record], everything: list[Record]
+) -> tuple[list[Record], list[tuple[Record, str]]]:
+    """The cells without repeats, and those of them that are in two splits or have two labels."""
     original = _originals(*({record.path for record in group} for group in (everything, chosen)))
     first_in_split: dict[Path, dict[str | None, Record]] = defaultdict(dict)
     for record in everything:
         first_in_split[original[record.path]].setdefault(record.split, record)
     cells: dict[tuple[Path, Box | None], Record] = {}
-    problems = []
+    conflicts = []
     for record in chosen:
         image = original[record.path]
-        problems += [
+        problems = [
             f"{record.where} in split {record.split!r} is the same image as "
             f"{other.where} in split {other.split!r}"
             for other in first_in_split[image].values()
@@ -160,8 +180,8 @@ def _each_cell_once(source: Path, chosen: list[Record], everything: list[Record]
                 f"{record.where} is labelled {record.label}, "
                 f"but the same image is {first.label} in {first.where}"
             )
-    refuse(source, problems)
-    return list(cells.values())
+        conflicts += [(first, problem) for problem in problems]
+    return list(cells.values()), conflicts
 
 
 def _originals(paths: set[Path], wanted: set[Path]) -> dict[Path, Path]:

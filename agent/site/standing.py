@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import compress
 
 from agent.config import Config
+from agent.models.bundle import Bundle
 from agent.models.classifier import UNCALIBRATED, Classifier
 from agent.models.verdict import Verdict
 from agent.site.drift import DriftWatch, appearance, off_scale, same_scale
@@ -82,16 +83,19 @@ class Calibrated(Standing):
         return off_scale(survey.um_per_px, survey.sightings[0].faults, self.um_per_px)
 
 
-def mismatch(calibration: Calibration, config: Config, bundle: str, precision: str) -> str | None:
+def mismatch(
+    calibration: Calibration, config: Config, bundle: Bundle, precision: str
+) -> str | None:
     """Why the calibration is not for this set-up, if it is not."""
     summary = calibration.summary
+    bundle_id = summary.bundle if bundle.honours(summary.bundle) else bundle.id
     scale = config.um_per_px
     if scale is None or same_scale(scale, summary.um_per_px):
         scale = summary.um_per_px
     differences = [
         f"{what} {then}, not {now}"
         for what, then, now in (
-            ("the bundle", summary.bundle, bundle),
+            ("the bundle", summary.bundle, bundle_id),
             ("the precision", summary.precision, precision),
             ("the class level", summary.class_level, config.class_level),
             ("a scale in µm a pixel of", f"{summary.um_per_px:.3g}", f"{scale:.3g}"),

@@ -8,7 +8,7 @@ torch = pytest.importorskip("torch", reason="needs the `train` extra")
 from agent.site.labels import Record, read_labels
 from training.augment.crops import CropMaker
 from training.dataset import Dataset, with_splits
-from training.ensemble import taught_classes
+from training.lessons import taught_classes
 from training.recipe import load_recipe
 
 

@@ -1,6 +1,6 @@
 """The finder's losses: centres as a heat map, their offsets and sizes, scale, and smear or not."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -9,18 +9,17 @@ from torch.nn import functional
 from torch.utils.data import DataLoader
 
 from agent.errors import UserError
-from agent.models.bundle import FINDER, Bundle, graph_file
+from agent.models.bundle import FINDER, graph_file
 from agent.parallel import core_count
 from agent.vision import finder as layout
 from training.augment.appearance import change_appearance
 from training.augment.draws import Draws
 from training.export import export_graph
-from training.fields import Field
 from training.finder.network import Finder
 from training.finder.scenes import SIDE, Scenes
+from training.job import Job
 from training.loop import optimise, parameter_groups, training_device
 from training.recipe import FinderRecipe
-from training.sources import Sources
 
 COUNTED_SHARE = 0.3  # of a cell in view; with less, the network may answer either way
 IGNORED_SHARE = 0.08
@@ -103,16 +102,10 @@ def fit_finder(scenes: Scenes, recipe: FinderRecipe, work: Path) -> Finder:
     return finder
 
 
-def train_finder(
-    recipe: FinderRecipe,
-    sources: Sources,
-    fields: Sequence[Field],
-    base: Bundle,
-    work: Path,
-    out: Path,
-) -> Bundle:
-    """A copy of `base` with a new finder."""
-    if not fields:
+def train_finder(recipe: FinderRecipe, job: Job) -> str:
+    """A copy of the starting bundle with a new finder."""
+    if not job.dataset.fields:
         raise UserError("the finder needs whole frames: add rows with a path and no label")
-    graph = export_graph(fit_finder(Scenes(sources, fields), recipe, work), SIDE, any_size=True)
-    return Bundle.write(out, base.copy(out).manifest, {graph_file(FINDER): graph})
+    finder = fit_finder(Scenes(job.sources, job.dataset.fields), recipe, job.work)
+    files = {graph_file(FINDER): export_graph(finder, SIDE, any_size=True)}
+    return job.write_extended(recipe, {}, files, inherits=()).id

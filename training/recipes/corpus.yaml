@@ -2,3 +2,9 @@
 um_per_px: {barcelona: 0.10, hopkins: 0.10, munich: 0.07, bccd: 0.076, chula: 0.187}
 untyped_sites: [bccd]
 label_noise: {hopkins: 0.2}
+# As published, the sets have no table: a folder on an image's path names its site.
+folders:
+  PBC_dataset_normal_DIB: barcelona
+  Signed slides: hopkins
+  AML-Cytomorphology: munich
+  AML-Cytomorphology_LMU: munich

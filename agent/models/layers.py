@@ -1,0 +1,42 @@
+"""The small layers that run on the host."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from agent.models.bundle import HEADS, Bundle
+
+ACTIVATIONS = {
+    "hardswish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    "relu": lambda x: np.maximum(x, 0),
+    "sigmoid": lambda x: (1 + np.tanh(x / 2)) / 2,
+}
+SLOPES = {
+    "hardswish": lambda x: np.where(np.abs(x) < 3, x / 3 + 0.5, x > 0),
+    "relu": lambda x: x > 0,
+    "sigmoid": lambda x: (1 - np.tanh(x / 2) ** 2) / 4,
+}
+
+
+@dataclass(frozen=True)
+class Linear:
+    weight: np.ndarray  # (inputs, outputs)
+    bias: np.ndarray
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        return inputs @ self.weight + self.bias
+
+
+def read_linear(arrays: Mapping[str, np.ndarray], name: str) -> Linear:
+    return Linear(*(arrays[f"{name}.{part}"].astype(np.float32) for part in ("weight", "bias")))
+
+
+def read_layers(bundle: Bundle, layer: str) -> dict[str, Linear]:
+    """The `hidden` or `output` layer of each member that has one."""
+    arrays = bundle.arrays(HEADS)
+    return {
+        member: read_linear(arrays, f"{member}.{layer}")
+        for member in bundle.manifest.members
+        if f"{member}.{layer}.weight" in arrays
+    }

@@ -1,0 +1,178 @@
+"""The published systems on `test` cells, each from a bundle that `agent train` wrote.
+
+python -m benchmarks.systems CORPUS CACHE [--tandem DIR] [--bagging DIR] [--dlbcnet DIR ...]
+"""
+
+import argparse
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+
+from agent.config import Config
+from agent.models.additions import Rule
+from agent.models.classes import IMMATURE, UNCOUNTED, reported_class
+from agent.models.maturity import MATURITY, MATURITY_HEADS, combine
+from agent.models.tandem import START, answer_key
+from agent.pipeline import open_pipeline
+from agent.site.cells import LabelledCells
+from agent.site.labels import read_labels
+from agent.vision.frame import Frame
+from benchmarks.calibration_corpus import Corpus
+from benchmarks.screening import HEALTHY, SITES
+from calibration.metrics import confusion, kappa
+
+REACTIVE = "reactive_lymphocyte"
+SEVEN = (*HEALTHY, REACTIVE, "erythroblast")
+
+
+@contextmanager
+def serving(bundle):
+    with (
+        tempfile.TemporaryDirectory() as state,
+        open_pipeline(Config(state=state, bundle=bundle)) as pipeline,
+    ):
+        yield pipeline
+
+
+def truth_of(cells):
+    return np.array([reported_class(label) for label in cells.labels])
+
+
+def labels_by(classifier, cells):
+    return np.array(classifier.classes)[classifier.predict(cells.features).labels]
+
+
+def of_seven_classes(records):
+    return [record for record in records if reported_class(record.label) in SEVEN]
+
+
+def every_third(records):
+    return records[::3]
+
+
+def normal_crops(corpus):
+    """200 Barcelona `test` cells in a healthy differential."""
+    records = read_labels(corpus / "cells.csv", site="barcelona", split="test")
+    with serving(None) as pipeline:
+        frames = [
+            Frame.read(record.path)
+            for name, percent in HEALTHY.items()
+            for record in [r for r in records if reported_class(r.label) == name][: 2 * percent]
+        ]
+        centred = (
+            pipeline.survey(f, um_per_px=0.1, centres=[(f.width / 2, f.height / 2)]) for f in frames
+        )
+        return [survey.sightings[0].crop[None] for survey in centred]
+
+
+def milliseconds(work, crops):
+    work(crops[0])
+    began = time.thread_time()
+    for crop in crops:
+        work(crop)
+    return 1000 * (time.thread_time() - began) / len(crops)
+
+
+def cost(pipeline, crops):
+    return f"{milliseconds(lambda crop: pipeline.shipped(pipeline.embed(crop)), crops):.1f} ms"
+
+
+def report_reactive(name, classifier, cells):
+    truth, said = truth_of(cells), labels_by(classifier, cells)
+    found, seven = (said == REACTIVE) & (truth == REACTIVE), np.isin(truth, SEVEN)
+    print(
+        f"{name}: reactive recall {found.sum()}/{(truth == REACTIVE).sum()}; on the seven classes "
+        f"precision {found.sum() / (said[seven] == REACTIVE).sum():.3f}, "
+        f"accuracy {np.mean((said == truth)[seven]):.1%}"
+    )
+    if "blast" in classifier.classes:
+        print(
+            f"  on all cells precision {found.sum() / (said == REACTIVE).sum():.3f}, accuracy "
+            f"{np.mean(said == truth):.1%}, "
+            f"blast recall {np.mean(said[truth == 'blast'] == 'blast'):.1%}"
+        )
+
+
+def joined(name, bundle, options, crops):
+    with serving(bundle) as pipeline:
+        cells = Corpus(pipeline, options.corpus, options.cache).cells("hopkins", "test")
+        report_reactive("ensemble", replace(pipeline.shipped, tandem=None), cells)
+        report_reactive(name, pipeline.shipped, cells)
+        print(f"  {cost(pipeline, crops)} a cell")
+        plan = pipeline.bundle.manifest.tandem
+        if plan and plan.network:
+            asked = [crop for crop in crops if pipeline.embed(crop)[answer_key(START)].any()]
+            stages = milliseconds(lambda c: pipeline.backend.run([plan.network], c), crops[:30])
+            print(f"  {len(asked)} of {len(crops)} cells are in question, at {stages:.1f} ms each")
+
+
+def alone(bundle, options, crops):
+    with serving(bundle) as pipeline:
+        corpus = Corpus(pipeline, options.corpus, options.cache / "seven", of_seven_classes)
+        report_reactive(bundle.name, pipeline.shipped, corpus.cells("hopkins", "test"))
+        print(f"  {cost(pipeline, crops[::5])} a cell")
+
+
+def third_of_test(pipeline, options):
+    corpus = Corpus(pipeline, options.corpus, options.cache / "third", every_third)
+    return LabelledCells.join([corpus.cells(site, "test") for site in SITES])
+
+
+def bagging(options, crops):
+    with serving(options.bagging) as pipeline:
+        cells = third_of_test(pipeline, options)
+        cells = cells[~np.isin(truth_of(cells), UNCOUNTED)]
+        truth, answers = np.isin(truth_of(cells), IMMATURE), cells.features[MATURITY]
+        arrays, plan = pipeline.bundle.arrays(MATURITY_HEADS), pipeline.bundle.manifest.maturity
+        frozen = answers[:, : len(arrays[f"{plan.networks[0]}.output.bias"])]
+        said = {"one head": frozen[:, 0], "the frozen network's bag": frozen.mean(1)}
+        said |= {rule: combine(answers, rule, arrays["votes"]) for rule in get_args(Rule)}
+        sites = np.array([origin.site for origin in cells.origins])
+        for name, immature in said.items():
+            right = (immature >= 0.5) == truth
+            agreement = kappa(confusion(truth.astype(int), (immature >= 0.5).astype(int), 2))
+            by_site = ", ".join(f"{site} {right[sites == site].mean():.1%}" for site in SITES)
+            print(f"{name}: {right.mean():.1%} of {len(right)}, kappa {agreement:.2f}; {by_site}")
+        print(f"  {cost(pipeline, crops[::5])} a cell")
+
+
+def dlbcnet(bundle, options, crops):
+    with serving(bundle) as pipeline:
+        cells = third_of_test(pipeline, options)
+        truth, said = truth_of(cells), labels_by(pipeline.shipped, cells)
+        recall = np.mean([np.mean(said[truth == name] == name) for name in set(truth)])
+        per_class = np.mean([(said == name) == (truth == name) for name in set(truth)])
+        print(
+            f"{bundle.name}: accuracy {np.mean(said == truth):.1%} of {len(truth)}, mean per-class "
+            f"accuracy {per_class:.1%}, sensitivity {recall:.1%}"
+        )
+        print(f"  {cost(pipeline, crops[::5])} a cell")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path, help="the folder with cells.csv")
+    parser.add_argument("cache", type=Path, help="a folder for the cells' features")
+    parser.add_argument("--tandem", type=Path)
+    parser.add_argument("--bagging", type=Path)
+    parser.add_argument("--dlbcnet", type=Path, nargs="+", default=[])
+    options = parser.parse_args()
+    crops = normal_crops(options.corpus)
+    joined("the shipped bundle", None, options, crops)
+    if options.tandem:
+        joined("ensemble with tandem", options.tandem, options, crops)
+        for name in ("one-step", "alone"):
+            alone(options.tandem / name, options, crops)
+    if options.bagging:
+        bagging(options, crops)
+    for bundle in options.dlbcnet:
+        dlbcnet(bundle, options, crops)
+
+
+if __name__ == "__main__":
+    main()

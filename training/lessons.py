@@ -1,0 +1,121 @@
+"""What a network is shown, and how its answers are marked."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from agent.errors import UserError
+from agent.models.classes import admits, lineage, related, reported_class
+from training.augment.crops import CropMaker
+from training.loop import console, mixed_precision, training_device
+from training.recipe import CellRecipe
+from training.sources import Sources
+
+SMOOTHING = 0.02
+CPU_VALIDATION_CELLS = 256
+CPU_BATCH = 32  # larger batches gain a CPU nothing, and cost it memory and steps
+
+AnyCellRecipe = TypeVar("AnyCellRecipe", bound=CellRecipe)
+
+
+def with_taught_classes(recipe: AnyCellRecipe, sources: Sources) -> AnyCellRecipe:
+    labels = set(sources.labels[sources.rows("train")].tolist())
+    return recipe.model_copy(update={"classes": taught_classes(recipe.classes, labels)})
+
+
+def taught_classes(wanted: tuple[str, ...], labels: Collection[str]) -> tuple[str, ...]:
+    """The wanted classes that have cells. A coarse label stands in where no finer one has."""
+    shown = {name for label in labels for name in lineage(label)}
+    classes = [name for name in wanted if name in shown]
+    for name in (coarser for fine in wanted for coarser in lineage(fine)):
+        if name in labels and not any(related(name, other) for other in classes):
+            classes.append(name)
+    if len(classes) < 2:
+        raise UserError("training needs `train` cells of at least two of the recipe's classes")
+    return tuple(classes)
+
+
+class Lessons:
+    """Draws batches of augmented crops, and scores answers against their labels."""
+
+    def __init__(self, sources: Sources, recipe: CellRecipe) -> None:
+        self.device = device = training_device()
+        self._sources = sources
+        self._crops = CropMaker(recipe.crop_um, recipe.input_px, recipe.augmentation)
+        self._pixels = torch.from_numpy(sources.pixels).to(device)
+        self._alone = torch.tensor(sources.alone, device=device).float()
+        labels, label_of_row = np.unique(sources.labels, return_inverse=True)
+        # A coarse label admits every class below it.
+        admitted = np.array([[admits(label, c) for c in recipe.classes] for label in labels])
+        self.admitted = torch.tensor(admitted[label_of_row], device=device)
+        self._reported = np.array([reported_class(name) for name in recipe.classes])
+        noise = [recipe.label_noise.get(site, 0) for site in sources.sites]
+        self._noise = torch.tensor(noise, device=device).float()
+
+        self._usable = admitted[label_of_row].any(1)
+        training = self._usable & (sources.splits == "train")
+        self.count = int(training.sum())
+        console.print(f"{self.count} training cells on {device}: {', '.join(recipe.classes)}")
+        self.batch = min(recipe.batch, max(self.count, 2))
+        if device.type == "cpu":
+            self.batch = min(self.batch, CPU_BATCH)
+        # Drawing each class by the square root of its size lifts rare ones without rote learning.
+        group = admitted.argmax(1)[label_of_row]
+        emphasis = np.array([recipe.class_weights.get(name, 1) for name in recipe.classes])[group]
+        sizes = np.bincount(group, training)[group]
+        self.chances = torch.tensor(training * emphasis / np.sqrt(sizes + 100), device=device)
+        scenery = (sources.splits == "train") * np.where(
+            sources.labels == "artefact", 25, sources.alone
+        )
+        self._scenery = torch.tensor(scenery + 1e-9 * training, device=device)
+
+    def steps(self, epochs: float) -> int:
+        return math.ceil(epochs * self.count / self.batch)
+
+    def plain(self, rows: Tensor) -> Tensor:
+        return self._crops.plain(self._pixels[rows])
+
+    def draw(self) -> tuple[Tensor, Tensor]:
+        """Images, and the rows that they show."""
+        rows = torch.multinomial(self.chances, self.batch, replacement=True)
+        scenery = torch.multinomial(self._scenery, self.batch, replacement=True)
+        images = self._crops.augmented(self._pixels[rows], self._alone[rows], self._pixels[scenery])
+        return images.contiguous(memory_format=torch.channels_last), rows
+
+    def loss(
+        self,
+        logits: Tensor,
+        rows: Tensor,
+        smoothing: float = SMOOTHING,
+        admitted: Tensor | None = None,
+    ) -> Tensor:
+        """`admitted` marks the right outputs, where those are not the recipe's classes."""
+        log_p = logits.float().log_softmax(1)
+        admitted = self.admitted[rows] if admitted is None else admitted
+        right = log_p.masked_fill(~admitted, -math.inf).logsumexp(1)
+        # Where a share of labels may be wrong, a very unlikely label stops pulling.
+        likelihood = torch.logaddexp(right, (self._noise[rows] / log_p.shape[1]).log())
+        return -(1 - smoothing) * likelihood.mean() - smoothing * log_p.mean()
+
+    @torch.no_grad()
+    def predict(self, network: nn.Module, rows: np.ndarray) -> np.ndarray:
+        batches = torch.tensor(rows, device=self.device).split(self.batch)
+        with mixed_precision(self.device):
+            logits = [network(self.plain(batch)) for batch in batches]
+        return torch.cat(logits).float().softmax(1).cpu().numpy()
+
+    def validate(self, networks: Mapping[str, nn.Module]) -> str:
+        rows = np.flatnonzero(self._usable & (self._sources.splits == "val"))
+        if not len(rows):
+            return "no validation cells"
+        if self.device.type == "cpu":
+            rows = np.random.default_rng(0).permutation(rows)[:CPU_VALIDATION_CELLS]
+        truth = self._reported[self.admitted[rows].cpu().numpy().argmax(1)]
+        return "validation accuracy " + ", ".join(
+            f"{name} {np.mean(self._reported[self.predict(network, rows).argmax(1)] == truth):.1%}"
+            for name, network in networks.items()
+        )

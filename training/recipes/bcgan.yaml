@@ -1,0 +1,20 @@
+recipe: bcgan
+classes:
+  - neutrophil
+  - lymphocyte
+  - reactive_lymphocyte
+  - monocyte
+  - eosinophil
+  - basophil
+  - immature_granulocyte
+  - blast
+  - erythroblast
+  - platelet
+  - smudge
+cells_per_class: 300
+epochs: 16
+batch: 64
+input_px: 64
+width: 16
+rate: 6.0e-4
+images_per_class: 3000
