@@ -1,8 +1,10 @@
 """Classifying files on demand, with no store and no broker."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, groupby, islice
 from pathlib import Path
 
 from agent.annotate import write_pictures
@@ -10,11 +12,14 @@ from agent.cases.naming import as_text
 from agent.config import Config
 from agent.errors import UnreadableImage, UserError
 from agent.messages import CellMessage, Origin
-from agent.parallel import ordered_map
-from agent.pipeline import FrameResult, open_pipeline
+from agent.parallel import core_count, ordered_map
+from agent.pipeline import BATCH_CELLS, FrameResult, open_pipeline
 from agent.results import cell_id, cell_message
 from agent.vision.filenames import is_picture_name, is_side_folder
 from agent.vision.frame import Frame
+from agent.vision.survey import Survey
+
+SMALL_FILE_BYTES = 500_000
 
 
 @dataclass(frozen=True)
@@ -53,14 +58,17 @@ def classify(
     origin = Origin(config.site, config.station)
     with open_pipeline(config) as pipeline:
 
-        def one(file: str) -> Classified:
-            name = as_text(file)
+        def look(file: str) -> tuple[Frame, Survey] | UnreadableImage:
             try:
                 frame = Frame.read(Path(file))
                 centres = [(frame.width / 2, frame.height / 2)] if cropped else None
-                result = pipeline.analyse(frame, centres=centres)
+                return frame, pipeline.look(frame, centres)
             except UnreadableImage as error:
-                return Classified(name, problem=str(error))
+                return error
+
+        def finish(name: str, frame: Frame, result: FrameResult | UnreadableImage) -> Classified:
+            if isinstance(result, UnreadableImage):
+                return Classified(name, problem=str(result))
             capture_id = origin.make_id(name, frame.digest, "")
             if pictures:
                 write_pictures(pictures, name, capture_id[:8], frame, result)
@@ -78,10 +86,35 @@ def classify(
             )
             return Classified(name, result, cells, result.survey.problem or "")
 
-        for classified in ordered_map(one, files):
+        def work(batch: list[str]) -> list[Classified]:
+            looks = list(map(look, batch))
+            results = iter(pipeline.judge_each([x[1] for x in looks if isinstance(x, tuple)]))
+            return [
+                finish(name, seen[0], next(results))
+                if isinstance(seen, tuple)
+                else Classified(name, problem=str(seen))
+                for name, seen in zip(map(as_text, batch), looks, strict=True)
+            ]
+
+        for classified in chain.from_iterable(ordered_map(work, batches_of(files))):
             if classified.result:
                 pipeline.observe(classified.result)
             yield classified
+
+
+def batches_of(files: Sequence[str]) -> Iterator[list[str]]:
+    """Small files share a batch. A large one has its own, as its frame fills memory."""
+    most = min(BATCH_CELLS, math.ceil(len(files) / core_count()))
+    for small, run in groupby(files, _is_small):
+        while batch := list(islice(run, most if small else 1)):
+            yield batch
+
+
+def _is_small(file: str) -> bool:
+    try:
+        return Path(file).stat().st_size < SMALL_FILE_BYTES
+    except OSError:
+        return True  # reading it names the fault
 
 
 def describe(cell: CellMessage) -> str:

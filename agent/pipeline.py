@@ -1,20 +1,20 @@
 """The one path from a frame to cell results. Every command goes through it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from copy import copy
 from dataclasses import dataclass, field, replace
-from itertools import compress
+from itertools import compress, repeat
 
 import cv2
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from agent.config import Config
-from agent.errors import UserError
+from agent.errors import UnreadableImage, UserError
 from agent.models.backend import Backend
 from agent.models.bundle import Bundle
-from agent.models.classifier import Classifier
+from agent.models.classifier import UNCALIBRATED, Classifier
 from agent.models.gradcam import Attention, GradCam
 from agent.models.heads import Embedder
 from agent.models.maturity import MATURITY
@@ -25,6 +25,7 @@ from agent.site.store import CalibrationStore
 from agent.vision.frame import Frame
 from agent.vision.survey import Sighting, Survey, Surveyor
 
+BATCH_CELLS = 8  # for `judge`; more gain little, and make a new capture wait
 _RETRY = "/"  # equals no calibration's id
 
 
@@ -74,17 +75,30 @@ class Pipeline:
         `usual_um_per_px` is the scale of the case's earlier frames; a calibration's scale takes its
         place. It is kept unless this frame is plainly at another magnification.
         """
-        standing = self.standing  # read once: another thread may be taking up a new calibration
-        survey = self.survey(
+        return self.judge([self.look(frame, centres, usual_um_per_px)])[0]
+
+    def look(
+        self,
+        frame: Frame,
+        centres: list[tuple[float, float]] | None = None,
+        usual_um_per_px: float | None = None,
+    ) -> Survey:
+        """The first half of `analyse`: the frame's crops."""
+        return self.survey(
             frame,
             um_per_px=self.config.um_per_px,
-            usual_um_per_px=standing.um_per_px or usual_um_per_px,
+            usual_um_per_px=self.standing.um_per_px or usual_um_per_px,
             centres=centres,
         )
-        if not survey.sightings:
-            return FrameResult(survey)
-        embedding = self.embed.trace(np.stack([sighting.crop for sighting in survey.sightings]))
-        verdicts = standing.classifier(embedding.features, standing.distrust(survey))
+
+    def judge(self, surveys: Sequence[Survey]) -> list[FrameResult]:
+        """The second half. Several frames cost less together, and their results are the same."""
+        standing = self.standing  # read once: another thread may be taking up a new calibration
+        crops = [sighting.crop for survey in surveys for sighting in survey.sightings]
+        if not crops:
+            return list(map(FrameResult, surveys))
+        embedding = self.embed.trace(np.stack(crops))
+        verdicts = standing.classifier(embedding.features)
         if bags := self.embed.bags:
             immature = bags(embedding.features[MATURITY]).tolist()
             verdicts = [
@@ -95,8 +109,21 @@ class Pipeline:
         if grad_cam.classifier is not standing.classifier:
             grad_cam = self._grad_cam = GradCam(standing.classifier)
         attention = grad_cam(embedding, [verdict.label for verdict in verdicts])
-        cells = tuple(map(_cell, survey.sightings, verdicts, attention))
-        return _without_phantoms(FrameResult(survey, cells, embedding.features))
+        results, end = [], 0
+        for survey in surveys:
+            own = slice(end, end := end + len(survey.sightings))
+            distrust = repeat(standing.distrust(survey) if survey.sightings else ())
+            cells = tuple(map(_cell, survey.sightings, verdicts[own], attention[own], distrust))
+            features = {name: rows[own] for name, rows in embedding.features.items() if cells}
+            results.append(_without_phantoms(FrameResult(survey, cells, features)))
+        return results
+
+    def judge_each(self, surveys: Sequence[Survey]) -> Sequence[FrameResult | UnreadableImage]:
+        """As `judge`, but a frame on which a network fails takes no other with it."""
+        try:
+            return self.judge(surveys)
+        except UnreadableImage as error:
+            return [self.judge_each([one])[0] for one in surveys] if surveys[1:] else [error]
 
     def uncalibrated(self) -> "Pipeline":
         """The same networks as they ship, for fitting a new calibration."""
@@ -143,7 +170,13 @@ class Pipeline:
         return Standing(self.shipped, problem) if problem else Calibrated(self.shipped, calibration)
 
 
-def _cell(sighting: Sighting, verdict: Verdict, attention: Attention) -> Cell:
+def _cell(
+    sighting: Sighting, verdict: Verdict, attention: Attention, distrust: tuple[str, ...]
+) -> Cell:
+    """`distrust` holds any reasons why the calibration does not apply to the cell."""
+    if distrust:
+        reasons = dict.fromkeys((UNCALIBRATED, *distrust, *verdict.review_reasons))
+        verdict = replace(verdict, review_reasons=tuple(reasons), calibrated=False)
     if sighting.faults:
         reasons = dict.fromkeys(verdict.review_reasons + sighting.faults)
         verdict = replace(verdict, review_reasons=tuple(reasons))

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from agent.errors import UserError
 from agent.models.additions import LOOKALIKES, Routes, Rule
@@ -53,6 +53,7 @@ class JoinRecipe(StrictModel):
 
     in_question: Portion = 0.2
     settled: Portion = 0.99
+    accuracy_price: Share = 0.01  # the most that finding a rare class may cost
     routes: tuple[Routes, ...] = Field(
         default=(PUBLISHED_ROUTES, PUBLISHED_ROUTES | {"monocyte": ("lymphocyte_verifier",)}),
         min_length=1,
@@ -141,7 +142,7 @@ class DlbcnetRecipe(CellRecipe):
 class BcganRecipe(CellRecipe):
     recipe: Literal["bcgan"]
     crop_um: float = Field(SYNTHETIC_UM, ge=SYNTHETIC_UM, le=SYNTHETIC_UM)
-    input_px: Literal[32, 64, 128]
+    input_px: Annotated[Literal[32, 64, 128], BeforeValidator(int)]
     width: int = Field(gt=0)
     rate: Positive
     images_per_class: int = Field(gt=0)

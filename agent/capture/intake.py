@@ -21,6 +21,7 @@ class Ticket:
     at_start: bool = False  # it was there when the daemon started
     announced: bool = False  # by a close or a rename
     state: Literal["queued", "taken", "deferred"] = "queued"
+    in_backlog: bool = False  # when it was taken
     again: bool = False  # it was announced while taken
     due: float = 0.0
     signature: str = ""
@@ -92,12 +93,17 @@ class Intake:
                 self._release_due()
                 queue = self._fresh or self._backlog
                 if queue and self._may_start(queue[0].path):
-                    ticket = queue.popleft()
-                    ticket.state = "taken"
-                    self._taken.add(ticket.path)
-                    return ticket
+                    return self._take_from(queue)
                 self._changed.wait(self._timers[0][0] - time.monotonic() if self._timers else None)
             return None
+
+    def take_with(self, first: Ticket) -> Ticket | None:
+        """More of the backlog, to share a batch with `first`. A new capture waits for none."""
+        with self._changed:
+            if self._closed or self._fresh or not (first.in_backlog and self._backlog):
+                return None
+            alone = not self._may_start(self._backlog[0].path)
+            return None if alone else self._take_from(self._backlog)
 
     def defer(self, ticket: Ticket, delay_s: float) -> None:
         with self._changed:
@@ -121,6 +127,12 @@ class Intake:
         with self._changed:
             self._closed = True
             self._changed.notify_all()
+
+    def _take_from(self, queue: deque[Ticket]) -> Ticket:
+        ticket = queue.popleft()
+        ticket.state, ticket.in_backlog = "taken", queue is self._backlog
+        self._taken.add(ticket.path)
+        return ticket
 
     def _may_start(self, path: str) -> bool:
         """A file that was in hand at a crash runs alone, so that no other shares the blame."""

@@ -40,7 +40,8 @@ class _Events(events.FileSystemEventHandler):
         path = full.removeprefix(self._prefix)
         if event.is_directory or path == full or not is_picture(PurePath(path)):
             return
-        if moved or isinstance(event, events.FileClosedEvent):
+        # A synthetic event is for a file in a folder that was moved in.
+        if moved or event.is_synthetic or isinstance(event, events.FileClosedEvent):
             self._intake.announced(path)
         else:
             self._intake.sighted(path)

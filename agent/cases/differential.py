@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping
 
 from pydantic import BaseModel, Field
-from scipy.special import betaincinv
 
 from agent.messages import LEUKOCYTES, CellMessage
 from agent.models.classes import IMMATURE, UNCOUNTED, reported_class
@@ -54,6 +53,8 @@ class Tally(BaseModel):
 
 def exact_interval(count: int, total: int) -> tuple[float, float]:
     """The Clopper-Pearson 95% interval, in percent."""
+    from scipy.special import betaincinv  # a third of the time that the daemon takes to start
+
     low = betaincinv(count, total - count + 1, TAIL) if count > 0 else 0
     high = betaincinv(count + 1, total - count, 1 - TAIL) if count < total else 1
     return 100 * float(low), 100 * float(high)

@@ -48,6 +48,11 @@ class CaptureName:
     note: str = ""  # why a capture in a folder has no case
 
 
+def printable(name: str) -> str:
+    """A name that cannot steer a terminal."""
+    return name if name.isprintable() else repr(name)
+
+
 def as_text(path: str) -> str:
     """Bytes of a file name that are not UTF-8 become escapes, so that two names stay two."""
     return os.fsencode(path).decode(errors="backslashreplace")

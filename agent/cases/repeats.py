@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from agent.vision.scale import ratio
 from agent.vision.survey import Survey
 
 # Lengths are in pixels of a view.
@@ -150,7 +151,7 @@ class Atlas:
 
     def _step_for(self, um_per_px: float, otherwise: float) -> float:
         for known, step in self._steps.items():
-            if 1 / SAME_MAGNIFICATION < um_per_px / known < SAME_MAGNIFICATION:
+            if ratio(um_per_px, known) < SAME_MAGNIFICATION:
                 return step
         return self._steps.setdefault(um_per_px, otherwise)
 

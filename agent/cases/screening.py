@@ -2,8 +2,6 @@
 
 from collections.abc import Container
 
-from scipy.special import bdtrc
-
 from agent.cases.differential import Differential, exact_interval
 from agent.cases.settings import ScreeningSettings
 from agent.messages import Flag
@@ -56,6 +54,7 @@ def _reaches(
     differential: Differential, name: str, threshold: float, stray_percent: float
 ) -> tuple[bool, bool]:
     """Whether a class surely, and whether it possibly, reaches `threshold` per 100 leukocytes."""
+    from scipy.special import bdtrc
 
     def reached(count: int) -> bool:
         return count > 0 and differential.per_100(count) >= threshold

@@ -71,12 +71,13 @@ def classify(
 ) -> None:
     """Classify the cells in images, with no broker."""
     from agent import classify as files
+    from agent.cases.naming import printable
     from agent.config import load_config
 
     settings = load_config(config, state=state, bundle=bundle, um_per_px=um_per_px)
     unreadable = False
     for file in files.classify(settings, paths, cropped=cropped, pictures=annotate):
-        name = file.path if file.path.isprintable() else repr(file.path)
+        name = printable(file.path)
         unreadable |= file.result is None
         if file.problem:
             print(f"{'' if file.result else 'error: '}{name}: {file.problem}", file=sys.stderr)

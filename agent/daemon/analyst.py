@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,11 +17,12 @@ from agent.config import Config
 from agent.daemon.strikes import MAX_STRIKES, InHand
 from agent.errors import UnreadableImage, UserError
 from agent.models.backend import BackendFault
-from agent.pipeline import FrameResult, Pipeline
+from agent.pipeline import BATCH_CELLS, FrameResult, Pipeline
 from agent.store.journal import scope_of
 from agent.store.ledger import Ledger
 from agent.vision.formats import IncompleteImage
 from agent.vision.frame import Frame, digest, read_picture
+from agent.vision.survey import Survey
 
 # High, and with colour at full resolution: people judge these images, and calibration reads them.
 JPEG_QUALITY = 95
@@ -36,6 +37,7 @@ class Finding:
     signature: str = ""
     digest: str = ""
     rejection: str = ""
+    survey: Survey | None = None
     result: FrameResult | None = None
     size: tuple[int, int] = (0, 0)
     bands: bytes = b""
@@ -68,21 +70,37 @@ class Analyst:
     def work(self, in_hand: InHand, deliver: Callable[[Finding], None]) -> None:
         while ticket := self.intake.take():
             # Any other exception leaves the mark in place and ends the process.
-            in_hand.mark(ticket.path)
+            try:
+                findings = list(self._gather(ticket, in_hand))
+                in_hand.mark([finding.ticket.path for finding in findings])
+                self._judge([finding for finding in findings if finding.survey])
+            except BackendFault as fault:
+                in_hand.clear()  # no file is to blame
+                raise UserError(f"the back end failed: {fault}") from fault
+            in_hand.clear()
+            for finding in findings:
+                deliver(finding)
+
+    def _gather(self, first: Ticket, in_hand: InHand) -> Iterator[Finding]:
+        """One file or, from a backlog, as many as fill a batch."""
+        ticket: Ticket | None = first
+        room = BATCH_CELLS
+        with self.refreshing:
+            self.pipeline.refresh()
+        while ticket:
+            in_hand.mark([ticket.path])
+            room -= 1
             try:
                 finding = self._examine(ticket)
             except _NotYet as wait:
                 self.intake.defer(ticket, wait.delay_s)
-                finding = None
-            except BackendFault as fault:
-                in_hand.clear()  # the file is not to blame
-                raise UserError(f"the back end failed: {fault}") from fault
             else:
-                if finding is None:
+                if finding:
+                    room -= len(finding.survey.sightings[1:]) if finding.survey else 0
+                    yield finding
+                else:
                     self.intake.finish(ticket)
-            in_hand.clear()
-            if finding:
-                deliver(finding)
+            ticket = self.intake.take_with(first) if room > 0 else None
 
     def _examine(self, ticket: Ticket) -> Finding | None:
         """None for a file that has gone."""
@@ -93,7 +111,7 @@ class Analyst:
                 return None
             finding.digest = digest(content)
             if not self._is_known(finding):
-                self._analyse(finding, Frame(content))
+                self._survey(finding, Frame(content))
         except UnreadableImage as error:
             if isinstance(error, IncompleteImage):
                 self._be_patient(ticket)
@@ -129,25 +147,31 @@ class Analyst:
             return True
         return self.ledger.original(finding.scope, finding.digest) is not None
 
-    def _analyse(self, finding: Finding, frame: Frame) -> None:
+    def _survey(self, finding: Finding, frame: Frame) -> None:
         finding.partly_blank = bool(frame.blank_rows.any())
         if finding.partly_blank:
             self._be_patient(finding.ticket)
             if not frame.pixels().any():
                 raise UnreadableImage("the image is empty: all its pixels are zero")
-        with self.refreshing:
-            self.pipeline.refresh()
-            calibrated = self.pipeline.calibrated_classes
         usual = self.casebook.usual_scale(finding.name.case_id)
-        finding.result = self.pipeline.analyse(frame, usual_um_per_px=usual)
-        finding.calibrated = calibrated & self.pipeline.calibrated_classes
+        finding.survey = self.pipeline.look(frame, usual_um_per_px=usual)
         finding.size = frame.width, frame.height
         finding.bands = written_bands(frame)
-        if self.config.mqtt.images:
-            finding.images = [
-                simplejpeg.encode_jpeg(cell.sighting.crop.copy(), JPEG_QUALITY, "RGB", "444")
-                for cell in finding.result.cells
-            ]
+
+    def _judge(self, findings: list[Finding]) -> None:
+        calibrated = self.pipeline.calibrated_classes
+        results = self.pipeline.judge_each([found.survey for found in findings if found.survey])
+        calibrated &= self.pipeline.calibrated_classes
+        for finding, result in zip(findings, results, strict=True):
+            if isinstance(result, UnreadableImage):
+                finding.rejection = str(result)
+                continue
+            finding.result, finding.calibrated = result, calibrated
+            if self.config.mqtt.images:
+                finding.images = [
+                    simplejpeg.encode_jpeg(cell.sighting.crop.copy(), JPEG_QUALITY, "RGB", "444")
+                    for cell in result.cells
+                ]
 
     def _be_patient(self, ticket: Ticket) -> None:
         """Come back, less and less often, until the file has been unfinished for too long."""

@@ -172,6 +172,7 @@ class Daemon:
 
     def _record(self) -> None:
         ticked = 0.0
+        self._recorder.warm_up()
         for group in self._groups():
             if group:
                 messages = self._recorder.record(group)

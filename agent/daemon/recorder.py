@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from agent.capture.reading import continues
 from agent.cases.book import Casebook
+from agent.cases.differential import exact_interval
 from agent.cases.repeats import ANCHORS_KEPT, Atlas, Repeats
 from agent.config import Config
 from agent.daemon.analyst import Finding
@@ -37,6 +38,12 @@ class Recorder:
         self._atlases: OrderedDict[str, Atlas] = OrderedDict()
         knows_blasts = "blast" in map(reported_class, pipeline.bundle.manifest.classes)
         self._standing_reasons = () if knows_blasts else ("no_blast_class",)
+
+    def warm_up(self) -> None:
+        """Load what the start left out, so that the first capture does not wait for it."""
+        exact_interval(1, 2)
+        for message in (CellMessage, CaptureMessage, CaseMessage):
+            message.model_rebuild()
 
     def record(self, findings: Sequence[Finding]) -> list[CaptureMessage | CaseMessage]:
         """One commit for them all. Returns the capture and case messages that it made."""

@@ -12,6 +12,7 @@ from agent.store.ledger import Ledger
 
 MAX_STRIKES = 4
 FOLDER = "in-hand"
+SEPARATOR = "//"  # in no path
 
 
 class InHand:
@@ -22,9 +23,9 @@ class InHand:
         self._descriptor = open_private(state / FOLDER / str(analyst))
         self.since: float | None = None
 
-    def mark(self, path: str) -> None:
+    def mark(self, paths: list[str]) -> None:
         self.since = time.monotonic()
-        self._write(os.fsencode(path))
+        self._write(os.fsencode(SEPARATOR.join(paths)))
 
     def clear(self) -> None:
         self.since = None
@@ -43,7 +44,7 @@ def count_strikes(database: Database, pipeline: Pipeline) -> dict[str, int]:
     with database.transaction():
         paths = []
         for file in (database.state / FOLDER).glob("*"):
-            paths.append(os.fsdecode(file.read_bytes().partition(b"\0")[0]))
+            paths += os.fsdecode(file.read_bytes().partition(b"\0")[0]).split(SEPARATOR)
             file.unlink()
         strikes = Ledger(database).strike([path for path in paths if path])
     if strikes:

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from rich.console import Console
 from rich.table import Table
 
+from agent.cases.naming import printable
 from agent.messages import LEUKOCYTES, CaptureMessage, CaseMessage, CellMessage
 from agent.mqtt.link import Dialler, Link
 from agent.mqtt.settings import Address, MqttSettings
@@ -17,10 +18,6 @@ LAST_WORD = "wbc/demo/end"
 FLAG_STYLES = {"positive": "bold red", "possible": "yellow", "negative": "green"}
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-
-def _as_text(name: str) -> str:
-    return name if name.isprintable() else repr(name)
 
 
 class Display:
@@ -44,11 +41,11 @@ class Display:
         outcome = ", ".join(parts) or capture.reason or "no nucleated cell"
         if in_review := sum(cell.review for cell in cells):
             outcome += f" ({in_review} for review)"
-        console.print(f"{_as_text(capture.capture)}: {outcome}")
+        console.print(f"{printable(capture.capture)}: {outcome}")
 
 
 def show_case(case: CaseMessage) -> None:
-    console.print(f"\nCase {_as_text(case.case_id)}", style="bold")
+    console.print(f"\nCase {printable(case.case_id)}", style="bold")
     console.print(f"{case.wbc_count} leukocytes, {case.pending_review} cells for review")
     table = Table("class", box=None)
     for heading in ("cells", "%", "95% interval"):

@@ -1,6 +1,5 @@
 """Features to verdicts."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -93,18 +92,15 @@ class Classifier:
             "unfamiliar": ~(prediction.novelty <= 1),
         }
 
-    def __call__(
-        self, features: dict[str, np.ndarray], distrust: Sequence[str] = ()
-    ) -> list[Verdict]:
-        """`distrust` holds any reasons why the calibration does not apply to these cells."""
+    def __call__(self, features: dict[str, np.ndarray]) -> list[Verdict]:
         heeded = self.tandem if self.model.trust.any() else None
         second = consult(heeded, features) if heeded else None
         opinions = second.over(self.classes) if second else None
         prediction = self.model.predict(self.ordered(features), self.masks, opinions)
         sets = self.model.sets(prediction)
         doubts = self.doubts(prediction, sets)
-        calibrated = self.calibration_id is not None and not distrust
-        standing = () if calibrated else (UNCALIBRATED, *distrust)
+        calibrated = self.calibration_id is not None
+        standing = () if calibrated else (UNCALIBRATED,)
         figures = np.stack(
             [*uncertainty(prediction.members), prediction.pass_variance, prediction.novelty], axis=1
         )

@@ -7,10 +7,14 @@ import onnxruntime
 
 from agent.models.backend import Backend, require_finite
 from agent.models.bundle import Bundle
+from agent.parallel import ordered_map
 
 
-def open_session(graph: bytes) -> onnxruntime.InferenceSession:
+def open_session(graph: bytes, batch: int | None = None) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
+    if batch:
+        # With every shape known, the arithmetic on shapes is done once, here.
+        options.add_free_dimension_override_by_name("batch", batch)
     # Callers bring one thread a core, which beats splitting such small networks across cores.
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
@@ -22,9 +26,9 @@ class CpuBackend(Backend):
     precision = "fp32"
 
     def __init__(self, bundle: Bundle) -> None:
-        self._sessions = {
-            network: open_session(bundle.graph(network)) for network in bundle.manifest.networks
-        }
+        networks = bundle.manifest.networks
+        sessions = ordered_map(lambda network: open_session(bundle.graph(network), 1), networks)
+        self._sessions = dict(zip(networks, sessions, strict=True))
 
     def run(self, networks: Sequence[str], images: np.ndarray) -> list[np.ndarray]:
         # One image at a time stays in cache, and memory does not grow with the batch.

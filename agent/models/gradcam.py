@@ -9,6 +9,7 @@ import numpy as np
 
 from agent.models.classifier import Classifier
 from agent.models.heads import Embedding
+from agent.models.layers import by_cell
 from calibration.heads import softmax
 
 TINY = 1e-12
@@ -43,8 +44,8 @@ class GradCam:
         for name, weight, bias in zip(
             self.classifier.members, self._weights, self._biases, strict=True
         ):
-            shares = softmax(embedding.features[name] @ weight + bias + own_outputs)
-            gradient = embedding.necks[name].to_channels(shares @ weight.T)
+            shares = softmax(by_cell(embedding.features[name], weight) + bias + own_outputs)
+            gradient = embedding.necks[name].to_channels(by_cell(shares, weight.T))
             cells, channels, rows, columns = embedding.maps[name].shape
             evidence = gradient[:, None] @ embedding.maps[name].reshape(cells, channels, -1)
             maps.append(np.maximum(evidence, 0).reshape(cells, rows, columns) / (rows * columns))

@@ -6,7 +6,7 @@ import numpy as np
 
 from agent.models.backend import Backend
 from agent.models.bundle import Bundle, Member
-from agent.models.layers import ACTIVATIONS, SLOPES, Linear, read_layers
+from agent.models.layers import ACTIVATIONS, SLOPES, Linear, by_cell, read_layers
 from agent.models.maturity import MATURITY, Bags
 from agent.models.tandem import Stages
 
@@ -30,7 +30,7 @@ class Neck:
         if self._hidden and member.hidden_activation:
             units, direct = np.split(gradient, [len(self._hidden.bias)], axis=1)
             slopes = SLOPES[member.hidden_activation](self._before)
-            gradient = (units * slopes) @ self._hidden.weight.T
+            gradient = by_cell(units * slopes, self._hidden.weight.T)
             if member.direct_link:
                 gradient += direct
         if member.pooled_activation:

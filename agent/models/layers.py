@@ -25,7 +25,12 @@ class Linear:
     bias: np.ndarray
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        return inputs @ self.weight + self.bias
+        return by_cell(inputs, self.weight) + self.bias
+
+
+def by_cell(inputs: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """One product a cell, so that a batch cannot change a result's last digits."""
+    return (inputs[..., None, :] @ weight)[..., 0, :]
 
 
 def read_linear(arrays: Mapping[str, np.ndarray], name: str) -> Linear:

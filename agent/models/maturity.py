@@ -27,9 +27,9 @@ class Bags:
         """(cells, heads) probabilities that the cell is immature."""
         logits = []
         for name, (hidden, output) in self._layers.items():
-            units = ACTIVATIONS["relu"](features[name] @ hidden.weight + hidden.bias)
+            units = ACTIVATIONS["relu"](features[name][:, None, None] @ hidden.weight + hidden.bias)
             logits.append(units @ output.weight + output.bias)
-        return ACTIVATIONS["sigmoid"](np.concatenate(logits)[..., 0].T)
+        return ACTIVATIONS["sigmoid"](np.hstack(logits)[..., 0, 0])
 
     def __call__(self, answers: np.ndarray) -> np.ndarray:
         return combine(answers, self.plan.rule, self._weights)

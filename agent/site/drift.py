@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from agent.models.classes import UNCOUNTED
+from agent.vision.scale import ratio
 
 
 class Signal(NamedTuple):
@@ -38,7 +39,7 @@ _DENSITY = -np.log((np.arange(256, dtype=np.float32) + 1) / 257)
 
 
 def same_scale(first: float, second: float) -> bool:
-    return 1 / SCALE_TOLERANCE <= first / second <= SCALE_TOLERANCE
+    return ratio(first, second) <= SCALE_TOLERANCE
 
 
 def off_scale(um_per_px: float, faults: Collection[str], calibrated: float) -> bool:

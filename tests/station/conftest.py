@@ -4,9 +4,9 @@ import pytest
 
 from agent.store.database import Database
 from tests.support.broker import mosquitto
-from tests.support.station import station
+from tests.support.station import heard, station
 
-__all__ = ["mosquitto", "station"]
+__all__ = ["heard", "mosquitto", "station"]
 
 
 @pytest.fixture(scope="session")
@@ -14,13 +14,6 @@ def pictures(sample):
     """JPEG files of different neutrophils, lymphocytes and so on, one cell each."""
     files = sorted((sample / "barcelona").glob("*.jpg"))
     return [file.read_bytes() for file in files if not file.name.startswith("PLATELET")]
-
-
-@pytest.fixture
-def heard(mosquitto, station):
-    """A subscriber to the running broker that `station` publishes to."""
-    station.configure(broker=mosquitto.start().url)
-    return mosquitto.subscribe()
 
 
 @pytest.fixture

@@ -19,12 +19,12 @@ def on_poison(action):
 import os, signal, time
 from agent.models.backend import BackendFault
 from agent.pipeline import Pipeline
-analyse = Pipeline.analyse
+look = Pipeline.look
 def planted(self, frame, **options):
     if frame.width == {POISON_WIDTH}:
         {action}
-    return analyse(self, frame, **options)
-Pipeline.analyse = planted
+    return look(self, frame, **options)
+Pipeline.look = planted
 """
 
 

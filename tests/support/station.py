@@ -87,3 +87,10 @@ def station(tmp_path):
     made = Station(tmp_path / "station")
     yield made
     made.kill()
+
+
+@pytest.fixture
+def heard(mosquitto, station):
+    """A subscriber to the running broker that `station` publishes to."""
+    station.configure(broker=mosquitto.start().url)
+    return mosquitto.subscribe()

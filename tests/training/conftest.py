@@ -2,6 +2,10 @@ import pytest
 import yaml
 
 from agent.demo.smear import Microscope
+from tests.support.broker import mosquitto
+from tests.support.station import heard, station
+
+__all__ = ["heard", "mosquitto", "station"]
 
 LABELS = ["neutrophil", "lymphocyte", "blast", "platelet"]
 

@@ -20,7 +20,7 @@ from training.recipe import JoinRecipe
 @dataclass(frozen=True)
 class Choice:
     plan: TandemPlan
-    gain: float  # in the lookalikes' mean F1 score
+    gain: float  # in the lookalikes' mean F1 score; negative if it costs too much accuracy
 
 
 def first_plan(join: JoinRecipe, stages: tuple[Stage, ...], network: str | None) -> TandemPlan:
@@ -35,23 +35,26 @@ def first_plan(join: JoinRecipe, stages: tuple[Stage, ...], network: str | None)
 
 
 def choose(bundle: Bundle, join: JoinRecipe, cells: LabelledCells) -> Choice:
-    """The best of the recipe's routes, odds and trusts. Among equals, the first."""
+    """Of the recipe's routes, odds and trusts, the best F1 at an accuracy that it allows."""
     first = bundle.manifest.tandem
     assert first
     if not cells:
         return Choice(first, 0)
     classifier = replace(Classifier.shipped(bundle), tandem=None)
     members, truth = classifier.predict(cells.features).members, cells.truth(classifier.classes)
-    lookalikes = [classifier.classes.index(name) for name in LOOKALIKES]
+    lookalikes = np.isin(classifier.classes, LOOKALIKES)
 
-    def mean_f1(members: np.ndarray) -> float:
-        said = members.mean(1).argmax(1)[:, None] == lookalikes
-        real = truth[:, lookalikes]
-        return float(np.mean(2 * (said & real).sum(0) / (said.sum(0) + real.sum(0)).clip(min=1)))
+    def marks(members: np.ndarray) -> tuple[float, float]:
+        said = members.mean(1).argmax(1)[:, None] == np.arange(truth.shape[1])
+        f1 = 2 * (said & truth).sum(0) / (said.sum(0) + truth.sum(0)).clip(min=1)
+        return f1[lookalikes].mean(), truth[said].mean()
 
-    def score(plan: TandemPlan) -> float:
+    plain_f1, plain_accuracy = marks(members)
+
+    def merit(plan: TandemPlan) -> tuple[float, float, float]:
         opinions = consult(plan, cells.features).over(classifier.classes)[:, None]
-        return mean_f1(redivide(members, opinions, plan.trust, classifier.model.protected))
+        f1, accuracy = marks(redivide(members, opinions, plan.trust, classifier.model.protected))
+        return min(0, accuracy - plain_accuracy + join.accuracy_price), f1, accuracy
 
     plans = [
         first.model_copy(
@@ -59,12 +62,13 @@ def choose(bundle: Bundle, join: JoinRecipe, cells: LabelledCells) -> Choice:
         )
         for trust, odds, routes in product(join.trusts, join.reactive_odds, join.routes)
     ]
-    best, before = max(plans, key=score), mean_f1(members)
+    best = max(plans, key=merit)
+    overspent, f1, accuracy = merit(best)
     console.print(
-        f"{bundle.manifest.name}: the four classes' mean F1 on {len(cells)} validation cells is "
-        f"{score(best):.3f} with the verifiers and {before:.3f} without"
+        f"{bundle.manifest.name}, on {len(cells)} validation cells: the four classes' mean F1 goes "
+        f"from {plain_f1:.3f} to {f1:.3f}, and accuracy from {plain_accuracy:.1%} to {accuracy:.1%}"
     )
-    return Choice(best, score(best) - before)
+    return Choice(best, overspent or f1 - plain_f1)
 
 
 def settle(bundle: Bundle, join: JoinRecipe, job: Job) -> tuple[Bundle, float]:

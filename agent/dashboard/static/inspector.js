@@ -76,6 +76,8 @@ export function inspector(cell, { awaited, count, act }) {
       pending,
       h("p.set", h("span.muted", "Prediction set: "), cell.prediction_set.map(title).join(", ") || "empty"),
       probabilities(cell),
+      cell.tandem_label && h("small", `Second step: ${title(cell.tandem_label)}${cell.tandem_disagreed ? ", against the ensemble" : ""}`),
+      typeof cell.immature_probability === "number" && h("small", `Immature: ${(100 * cell.immature_probability).toFixed(0)}%`),
     ),
     act && actions(cell, count, act),
     h(

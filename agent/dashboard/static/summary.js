@@ -48,7 +48,7 @@ export function summary({ case: result, rejected }, jump) {
   return [
     result && section("Flags", flags(result.flags)),
     result?.history.length > 0 && section("Signatures", result.history.map(signature)),
-    result && section("Differential", differential(result, jump)),
+    result && section("Differential", differential(result, jump), typeof result.immature_percent === "number" && h("small", `Immature, by the bagged heads: ${result.immature_percent.toFixed(1)}%`)),
     section(
       rejected.length ? plural(rejected.length, "rejected capture") : "No rejected captures",
       rejected.map(({ capture, reason }) => h("p", capture, h("small.problem", reason))),
