@@ -1,29 +1,15 @@
 """Times `agent calibrate` against `agent classify` on the same images, and notes peak memory.
 
-python benchmarks/calibration_speed.py CORPUS [--cells 300 10000]
+python -m benchmarks.calibration_speed CORPUS [--cells 300 10000]
 """
 
 import argparse
-import os
 import random
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 from agent.site.labels import read_labels
-
-
-def run(*arguments: object) -> tuple[float, float]:
-    """Seconds and peak resident megabytes."""
-    command = [sys.executable, "-m", "agent.cli", *map(str, arguments)]
-    start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{' '.join(command)} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+from benchmarks.interfaces import class_folders, measure
 
 
 def main() -> None:
@@ -38,12 +24,10 @@ def main() -> None:
     )
     for cells in options.cells:
         with tempfile.TemporaryDirectory() as scratch:
-            images, state = Path(scratch, "images"), Path(scratch, "state")
-            for record in records[:cells]:
-                (images / record.label).mkdir(parents=True, exist_ok=True)
-                (images / record.label / record.path.name).write_bytes(record.path.read_bytes())
-            classify, _ = run("classify", images, "--cropped", "--json", "--state", state)
-            calibrate, memory = run("calibrate", images, "--state", state)
+            images = class_folders(records[:cells], Path(scratch, "images"))
+            state = Path(scratch, "state")
+            classify, _ = measure("classify", images, "--cropped", "--json", "--state", state)
+            calibrate, memory = measure("calibrate", images, "--state", state)
         ratio = calibrate / classify
         print(f"| {cells} | {classify:.1f} s | {calibrate:.1f} s | {ratio:.2f} | {memory:.0f} MB |")
 

@@ -88,8 +88,11 @@ def true_flags(labels):
     return {flag: value in RAISED for flag, value in flags.items()}
 
 
-def report(classifier, covered, test):
-    messages, pools, rng = as_published(classifier, test), pools_of(test), np.random.default_rng(0)
+def screener(pipeline, labelled, test):
+    """From `test` cells to their case's flags, at a site that has calibrated on `labelled`."""
+    fitted, fit = fit_cells(pipeline.shipped, labelled, read_rehearsal(pipeline.bundle))
+    covered = set(np.array(fitted.classes)[fit.model.ranks > 0].tolist())
+    messages = as_published(fitted, test)
 
     def flags(cells):
         tally = Tally()
@@ -97,7 +100,16 @@ def report(classifier, covered, test):
             tally.add(messages[cell])
         return screen(Differential(tally), covered, SETTINGS)
 
-    def drawn(shares):
+    return flags
+
+
+def report(pipeline, labelled, test):
+    pools, rng = pools_of(test), np.random.default_rng(0)
+    by_both_sites = screener(pipeline, labelled, test)
+    like_the_drawn = labelled[np.sort(np.concatenate(list(pools_of(labelled).values())))]
+    by_like_cells = screener(pipeline, like_the_drawn, test)
+
+    def drawn(shares, flags=by_both_sites):
         return [flags(draw_case(shares, pools, rng)) for _ in range(CASES)]
 
     def share(cases, flag, *values):
@@ -108,7 +120,7 @@ def report(classifier, covered, test):
 
     patients, labels = np.array(test.patients, str), np.array(test.labels)
     named = (np.flatnonzero(patients == name) for name in set(test.patients) - {None})
-    real = [(flags(c), true_flags(labels[c].tolist())) for c in named if len(c) >= 100]
+    real = [(by_both_sites(c), true_flags(labels[c].tolist())) for c in named if len(c) >= 100]
     healthy = drawn(HEALTHY)
     print("| flag | drawn: share | raised | healthy: `positive` | healthy: `negative` ", end="")
     print("| patients with it: raised | without: not `positive` | without: `negative` |")
@@ -126,6 +138,9 @@ def report(classifier, covered, test):
             count(well, flag, "negative"),
         ]
         print(f"| {' | '.join(columns)} |")
+    healthy = drawn(HEALTHY, by_like_cells)
+    print("\nHealthy and `negative`, with Hopkins only for the classes that Barcelona lacks:")
+    print(", ".join(f"{flag} {share(healthy, flag, 'negative')}" for flag in ABNORMAL))
 
 
 def main():
@@ -143,8 +158,7 @@ def main():
             LabelledCells.join([corpus.cells(site, split) for site in SITES])
             for split in ("calibration", "test")
         )
-        fitted, fit = fit_cells(pipeline.shipped, labelled, read_rehearsal(pipeline.bundle))
-        report(fitted, set(np.array(fitted.classes)[fit.model.ranks > 0].tolist()), test)
+        report(pipeline, labelled, test)
 
 
 if __name__ == "__main__":

@@ -26,9 +26,13 @@ def background_colour(pixels: np.ndarray) -> np.ndarray:
     return np.maximum(patches[brightness >= np.percentile(brightness, 95)].mean(0), 1)
 
 
+def beyond_frame(pixels: np.ndarray) -> np.ndarray:
+    return cv2.inRange(pixels, np.zeros(3), np.full(3, 7.0)) > 0
+
+
 def outline_cell(crop: np.ndarray, um_per_px: float) -> Outline:
     density = -np.log((crop + np.float32(4)) / (background_colour(crop).astype(np.float32) + 4))
-    density[crop.max(2) < 8] = 0  # beyond the frame
+    density[beyond_frame(crop)] = 0
     red, green, blue = cv2.split(cv2.GaussianBlur(density, (0, 0), 0.3 / um_per_px))
     violet = red - blue
     middle = np.s_[len(crop) // 3 : -len(crop) // 3]
@@ -37,7 +41,8 @@ def outline_cell(crop: np.ndarray, um_per_px: float) -> Outline:
     )
     # Eosinophil granules have the colour of red cells, but red cells are smooth.
     detail = density[..., 1] - cv2.GaussianBlur(density[..., 1], (0, 0), 0.2 / um_per_px)
-    grainy = cv2.medianBlur(np.abs(detail * 2550).clip(0, 255).astype(np.uint8), 11) > 38
+    rough = (np.abs(detail * 2550) >= 39).astype(np.float32)
+    grainy = cv2.blur(rough, (11, 11), borderType=cv2.BORDER_REPLICATE) > 0.5
     red_cells = (green > 0.15) & ~nucleus
     red_cells[middle, middle] = False
     red_cell_violet = np.percentile(violet[red_cells], 30) if red_cells.any() else 0

@@ -6,7 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from training.outline import background_colour, outline_cell
+from training.outline import background_colour, beyond_frame, outline_cell
 
 SOURCE_UM = 30.0
 SOURCE_PX = 192
@@ -40,7 +40,7 @@ class Sources:
 def balance(pixels: np.ndarray) -> np.ndarray:
     """White-balanced, and with background where the frame had ended."""
     balanced = cv2.transform(pixels, np.diag(WHITE / background_colour(pixels)))
-    balanced[cv2.inRange(pixels, np.zeros(3), np.full(3, 7.0)) > 0] = WHITE
+    balanced[beyond_frame(pixels)] = WHITE
     return balanced
 
 
