@@ -20,6 +20,7 @@ SMALLEST_PX = 4
 SLOPE = 0.2
 DROPOUT = 0.1
 ADAM_BETAS = (0.5, 0.999)
+VARIETY_WEIGHT = 10
 JPEG_QUALITY = 95
 
 
@@ -27,6 +28,7 @@ class Generator(nn.Module):
     def __init__(self, classes: int, widths: list[int]) -> None:
         super().__init__()
         self.labels = nn.Embedding(classes, NOISE)
+        nn.init.normal_(self.labels.weight, std=0.3)
         self.layers = nn.Sequential(
             nn.Linear(2 * NOISE, widths[0] * SMALLEST_PX**2),
             nn.Unflatten(1, (widths[0], SMALLEST_PX, SMALLEST_PX)),
@@ -57,6 +59,12 @@ class Critic(nn.Module):
         return scores[:, -1] + scores.gather(1, labels[:, None])[:, 0]
 
 
+def variety(images: Tensor) -> Tensor:
+    """How much each image of the first half differs from its partner in the second."""
+    first, second = functional.avg_pool2d(images, 4).chunk(2)
+    return (first - second).abs().mean(dim=(1, 2, 3))
+
+
 def train_bcgan(recipe: BcganRecipe, job: Job) -> str:
     recipe = with_taught_classes(recipe, job.sources)
     lessons = Lessons(job.sources, recipe)
@@ -66,12 +74,14 @@ def train_bcgan(recipe: BcganRecipe, job: Job) -> str:
     critic = Critic(len(recipe.classes), widths).to(lessons.device)
 
     def losses(_step: int) -> Iterator[Tensor]:
-        rows = torch.multinomial(lessons.chances, lessons.batch, replacement=True)
-        labels = lessons.admitted[rows].float().multinomial(1)[:, 0]
-        real = lessons.plain(rows).rot90(int(torch.randint(4, ())), (2, 3))
-        drawn = generator(labels)
+        rows = torch.multinomial(lessons.chances, lessons.batch // 2, replacement=True)
+        labels = lessons.admitted[rows].float().multinomial(1)[:, 0].repeat(2)
+        upright = lessons.plain(rows).rot90(int(torch.randint(4, ())), (2, 3))
+        real, drawn = torch.cat([upright, upright.rot90(1, (2, 3))]), generator(labels)
+        # Left alone, the generator settles on one picture a class.
+        sameness = (variety(real) - variety(drawn)).relu().mean()
         critic.requires_grad_(False)
-        yield functional.softplus(-critic(drawn, labels)).mean()
+        yield functional.softplus(-critic(drawn, labels)).mean() + VARIETY_WEIGHT * sameness
         critic.requires_grad_(True)
         on_real, on_drawn = critic(torch.cat([real, drawn.detach()]), labels.repeat(2)).chunk(2)
         yield (functional.softplus(-on_real) + functional.softplus(on_drawn)).mean()

@@ -241,3 +241,11 @@ def test_metadata_appended_to_a_whole_picture_is_no_new_capture(station, heard, 
         station.add("1.tif", content)
         station.once()
     assert len(heard.catch_up().all("capture")) == 1
+
+
+def test_a_folder_that_is_moved_in_needs_no_quiet_period(station, heard, pictures, tmp_path):
+    station.configure(captures={"quiet_s": 3600, "give_up_s": 7200}).start()
+    (tmp_path / "A").mkdir()
+    (tmp_path / "A/1.jpg").write_bytes(pictures[0])
+    (tmp_path / "A").rename(station.folder / "A")
+    heard.wait_for("capture", capture="A/1.jpg", status="done")

@@ -101,3 +101,23 @@ def test_one_daemon_a_state_with_private_files_a_will_and_a_watchdog(
     heard.wait_for("status", state="offline")
     assert mosquitto.subscribe().wait_for("status")[0]["state"] == "offline"
     assert not station.status()["running"]
+
+
+def test_a_network_that_fails_on_one_frame_of_a_batch_rejects_only_that_one(poisoned, heard):
+    prelude = f"""
+from agent.models.backend import NonFiniteOutput
+from agent.pipeline import Pipeline
+look, judge, poison = Pipeline.look, Pipeline.judge, []
+def noting(self, frame, **options):
+    survey = look(self, frame, **options)
+    poison.extend([survey] * (frame.width == {POISON_WIDTH}))
+    return survey
+def failing(self, surveys):
+    if any(survey is bad for survey in surveys for bad in poison):
+        raise NonFiniteOutput("overflow")
+    return judge(self, surveys)
+Pipeline.look, Pipeline.judge = noting, failing
+"""
+    poisoned.configure(captures={"workers": 1, "quiet_s": 0.001}).once(prelude=prelude)
+    statuses = {c["capture"]: c["status"] for c in heard.catch_up().captures()}
+    assert statuses == {"A/0.png": "rejected"} | {f"A/{n}.jpg": "done" for n in (1, 2, 3)}

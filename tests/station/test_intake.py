@@ -50,3 +50,22 @@ def test_five_thousand_files_moved_in_at_once_are_each_taken_once(tmp_path):
         thread.join()
     assert {intake.take().path for _ in range(5000)} == {f"case/{n}.jpg" for n in range(5000)}
     assert not intake.has_queue
+
+
+def test_only_a_backlog_is_batched_and_a_new_capture_ends_the_batch():
+    intake = Intake({})
+    for name in "abc":
+        intake.sighted(name, at_start=True)
+    first = intake.take()
+    assert intake.take_with(first).path == "b"
+    intake.announced("new")
+    assert intake.take_with(first) is None
+    new = intake.take()
+    assert new.path == "new" and intake.take_with(new) is None
+
+
+def test_a_suspect_shares_no_batch():
+    intake = Intake({}, suspects={"b"})
+    for name in "ab":
+        intake.sighted(name, at_start=True)
+    assert intake.take_with(intake.take()) is None

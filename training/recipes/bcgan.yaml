@@ -12,9 +12,9 @@ classes:
   - platelet
   - smudge
 cells_per_class: 300
-epochs: 16
+epochs: 20
 batch: 64
 input_px: 64
 width: 16
-rate: 6.0e-4
+rate: 4.0e-4
 images_per_class: 3000
