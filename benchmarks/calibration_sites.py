@@ -1,6 +1,6 @@
 """Plays each site of the corpus over random splits, and prints the tables of docs/calibration.md.
 
-python benchmarks/calibration_sites.py CORPUS [raabin curve rvpbs barcelona hopkins drift]
+python -m benchmarks.calibration_sites CORPUS [raabin curve rvpbs barcelona hopkins drift]
 """
 
 import argparse
@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from calibration_corpus import Corpus
 
 from agent.config import Config
 from agent.models.classes import reported_class
@@ -21,6 +20,7 @@ from agent.site.cells import LabelledCells
 from agent.site.defaults import read_rehearsal
 from agent.site.drift import DriftWatch, fit_limits
 from agent.site.figures import in_review, review_reasons
+from benchmarks.calibration_corpus import Corpus
 from calibration.conformal import conformal_threshold
 from calibration.fit import Method
 from calibration.metrics import ALPHAS

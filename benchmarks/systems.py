@@ -27,6 +27,7 @@ from benchmarks.screening import HEALTHY, SITES
 from calibration.metrics import confusion, kappa
 
 REACTIVE = "reactive_lymphocyte"
+PUBLISHED_RECALL = 0.735
 SEVEN = (*HEALTHY, REACTIVE, "erythroblast")
 
 
@@ -90,6 +91,12 @@ def report_reactive(name, classifier, cells):
         f"precision {found.sum() / (said[seven] == REACTIVE).sum():.3f}, "
         f"accuracy {np.mean((said == truth)[seven]):.1%}"
     )
+    probabilities = classifier.predict(cells.features).probabilities[seven]
+    own = np.array(classifier.classes) == REACTIVE
+    odds = probabilities[:, own][:, 0] / probabilities[:, ~own].max(1)
+    hits = np.cumsum(truth[seven][np.argsort(-odds)] == REACTIVE)
+    reach = np.argmax(hits >= PUBLISHED_RECALL * hits[-1])
+    print(f"  with its odds raised to the published recall, {hits[reach] / (reach + 1):.3f}")
     if "blast" in classifier.classes:
         print(
             f"  on all cells precision {found.sum() / (said == REACTIVE).sum():.3f}, accuracy "
