@@ -16,6 +16,7 @@ import torch
 import torchvision
 
 from agent.parallel import core_count
+from agent.pipeline import BATCH_CELLS
 from agent.vision.crop import cut_square
 from agent.vision.finder import Finder
 from agent.vision.scale import look_at
@@ -79,9 +80,10 @@ def plain_scripts():
     """The three architectures once each, in every sensible arrangement. The best one counts."""
     graphs, core = list(_graphs()), openvino.Core()
 
-    def onnx_runtime(threads):
+    def onnx_runtime(threads, size):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
+        options.add_free_dimension_override_by_name("batch", size)
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         sessions = [onnxruntime.InferenceSession(graph, options) for graph in graphs]
         return lambda batch: [session.run(None, {"x": batch}) for session in sessions]
@@ -99,8 +101,8 @@ def plain_scripts():
         return timed(work)
 
     return {
-        "ONNX Runtime, batches of 4": script(onnx_runtime(core_count()), 4),
-        "ONNX Runtime, a thread a core": script(onnx_runtime(1), 1, on_all_cores),
+        "ONNX Runtime, batches of 4": script(onnx_runtime(core_count(), 4), 4),
+        "ONNX Runtime, a thread a core": script(onnx_runtime(1, 1), 1, on_all_cores),
         "OpenVINO, batches of 4": script(open_vino("LATENCY"), 4),
     }
 
@@ -109,8 +111,12 @@ def own_trunks(pipeline):
     """The limit: nothing but the product's trunks, on all cores."""
     manifest = pipeline.bundle.manifest
     trunks = [member.trunk for member in manifest.members.values()]
-    crop = np.full((1, manifest.input_px, manifest.input_px, 3), 128, np.uint8)
-    return timed(lambda files: on_all_cores(lambda _: pipeline.backend.run(trunks, crop), files))
+    crops = np.full((BATCH_CELLS, manifest.input_px, manifest.input_px, 3), 128, np.uint8)
+
+    def work(files):
+        on_all_cores(lambda _: pipeline.backend.run(trunks, crops), files[::BATCH_CELLS])
+
+    return timed(work)
 
 
 class _Decoded:

@@ -4,6 +4,7 @@ python -m benchmarks.speed CORPUS [cells] [fields] [latency] [start] [memory] [h
 """
 
 import argparse
+import compileall
 import itertools
 import random
 import shutil
@@ -18,6 +19,8 @@ import cv2
 import numpy as np
 import psutil
 
+import agent
+import calibration
 from agent.config import Config
 from agent.pipeline import open_pipeline
 from agent.site.labels import read_labels
@@ -137,6 +140,8 @@ def latency(pipeline, images):
 
 
 def start(pipeline, _images):
+    for package in (agent, calibration):  # as installing does, and as the libraries have been
+        compileall.compile_dir(package.__path__[0], quiet=1)
     ours, bare = [], []
     for _ in range(ROUNDS):
         with laboratory() as (station, _, _):

@@ -138,6 +138,10 @@ class Bundle:
         with np.load(io.BytesIO(self.read(name)), allow_pickle=False) as archive:
             return dict(archive)
 
+    @cached_property
+    def heads(self) -> Mapping[str, np.ndarray]:
+        return self.arrays(HEADS)
+
 
 def graph_file(network: str) -> str:
     return f"{network}.onnx"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agent.models.bundle import HEADS, Bundle
+from agent.models.bundle import Bundle
 
 ACTIVATIONS = {
     "hardswish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
@@ -39,9 +39,8 @@ def read_linear(arrays: Mapping[str, np.ndarray], name: str) -> Linear:
 
 def read_layers(bundle: Bundle, layer: str) -> dict[str, Linear]:
     """The `hidden` or `output` layer of each member that has one."""
-    arrays = bundle.arrays(HEADS)
     return {
-        member: read_linear(arrays, f"{member}.{layer}")
+        member: read_linear(bundle.heads, f"{member}.{layer}")
         for member in bundle.manifest.members
-        if f"{member}.{layer}.weight" in arrays
+        if f"{member}.{layer}.weight" in bundle.heads
     }
