@@ -31,7 +31,8 @@ EXAMPLES_PER_CLASS = 400
 
 
 def _patient_numbers(records: Sequence[Record]) -> np.ndarray:
-    names = [f"{record.site}/{record.patient or record.path}" for record in records]
+    # By name alone: joining two sites' patients is harmless, and dividing one is not.
+    names = [str(record.patient or record.path) for record in records]
     return np.unique(names, return_inverse=True)[1]
 
 

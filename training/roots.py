@@ -12,7 +12,7 @@ from training.recipe import BaseRecipe
 
 
 def read_roots(roots: Sequence[Path], recipe: BaseRecipe) -> list[Record]:
-    """A folder is a site, so it has a scale and patients of its own."""
+    """A folder is a site, so it has a scale of its own."""
     published = {class_name(folder): site for folder, site in recipe.folders.items()}
     names = Counter(root.absolute().name for root in roots)
 

@@ -40,8 +40,9 @@ def read_folders(root: Path, recogniser: Recogniser) -> Iterator[Placed]:
     for path in _images_below(root):
         names = path.relative_to(root).parts[:-1]
         split = SPLIT_FOLDERS.get(class_name(names[0])) if names else None
-        if not (names and class_name(names[-1]) in UNNAMED):
-            images.append((path, names[1:] if split else names, split))
+        names = names[1:] if split else names
+        if not names or class_name(names[-1]) not in UNNAMED or recogniser(names[0]):
+            images.append((path, names, split))
     # A patient's initials can spell a class, so the whole tree decides which comes first.
     first, last = (
         sum(bool(names and recogniser(names[end])) for _, names, _ in images) for end in (0, -1)

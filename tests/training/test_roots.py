@@ -37,6 +37,7 @@ def test_three_sets_are_read_as_one_and_split_by_patient(put, tmp_path):
     put("PBC_dataset_normal_DIB/eosinophil/EO_1.jpg", "twice")
     put("AML-Cytomorphology/MYO/MYO_0001.tiff")
     put("ours/lymphocytes/MO/1.jpg")
+    put("ours/basophils/unidentified/1.jpg")
     records = with_splits(read_roots(sorted(tmp_path.iterdir()), load_recipe("ensemble")))
     assert {(record.site, record.label) for record in records} == {
         ("hopkins", "reactive_lymphocyte"),
@@ -46,6 +47,7 @@ def test_three_sets_are_read_as_one_and_split_by_patient(put, tmp_path):
         ("barcelona", "immature_granulocyte"),
         ("munich", "myeloblast"),
         ("ours", "lymphocyte"),
+        ("ours", "basophil"),
     }
     patients = {(r.patient, r.split) for r in records if r.site == "hopkins"}
     assert len(patients) == len(dict(patients)) == 21
