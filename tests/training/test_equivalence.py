@@ -45,6 +45,6 @@ def test_masked_heads_equal_twenty_whole_passes(pipeline):
         assert np.std(passes, axis=0).max() > 1e-3
         members.append(np.mean(passes, axis=0))
 
-    prediction = classifier.predict(result.features)
+    prediction = classifier.predict({name: result.features[name] for name in classifier.members})
     np.testing.assert_allclose(prediction.members, np.stack(members, axis=1), atol=5e-4)
     np.testing.assert_allclose(prediction.probabilities, np.mean(members, axis=0), atol=5e-4)

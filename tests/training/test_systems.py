@@ -157,7 +157,8 @@ def test_synthetic_images_train_dlbcnet_and_measure_nothing(
         records = with_splits(read_roots([smears, source], load_recipe("dlbcnet")))
         assert {r.split for r in records if smears not in r.path.parents} == {"synthetic"}
 
-    log, out = train("--data", drawn, recipe="dlbcnet", epochs=20)
+    # With more units than cells, a pseudo-inverse would fit the noise.
+    log, out = train("--data", drawn, recipe="dlbcnet", epochs=20, width=24, units=32)
     assert f"{10 * len(MORPHOLOGIES)} training cells" in log  # eight patients', and the drawn ones
     bundle = Bundle.open(out)
     assert list(bundle.manifest.members) == ["elm", "rvfl", "schmidt"] and bundle.manifest.voting
