@@ -73,7 +73,7 @@ class Analyst:
             try:
                 findings = list(self._gather(ticket, in_hand))
                 in_hand.mark([finding.ticket.path for finding in findings])
-                self._judge([finding for finding in findings if finding.survey])
+                self._judge(findings)
             except BackendFault as fault:
                 in_hand.clear()  # no file is to blame
                 raise UserError(f"the back end failed: {fault}") from fault
@@ -159,10 +159,11 @@ class Analyst:
         finding.bands = written_bands(frame)
 
     def _judge(self, findings: list[Finding]) -> None:
+        surveyed = [(finding, finding.survey) for finding in findings if finding.survey]
         calibrated = self.pipeline.calibrated_classes
-        results = self.pipeline.judge_each([found.survey for found in findings if found.survey])
+        results = self.pipeline.judge_each([survey for _, survey in surveyed])
         calibrated &= self.pipeline.calibrated_classes
-        for finding, result in zip(findings, results, strict=True):
+        for (finding, _), result in zip(surveyed, results, strict=True):
             if isinstance(result, UnreadableImage):
                 finding.rejection = str(result)
                 continue

@@ -1,6 +1,6 @@
 """The two-step tandem: a second opinion on cells that look like lymphocytes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,11 +14,13 @@ from calibration.heads import softmax
 TANDEM_HEADS = "tandem.npz"
 START = "start"
 
-# For each stage, (outputs, lookalikes): true where the output stands for the class.
-_COVERS = {
-    stage: np.array([[name in output for name in LOOKALIKES] for output in outputs])
-    for stage, outputs in STAGES.items()
-}
+
+def output_classes(stage: Stage, classes: Sequence[str]) -> np.ndarray:
+    """(outputs, classes): true where the stage's output stands for the class."""
+    return np.array([[name in output for name in classes] for output in STAGES[stage]])
+
+
+_COVERS = {stage: output_classes(stage, LOOKALIKES) for stage in STAGES}
 
 
 def answer_key(stage: str) -> str:

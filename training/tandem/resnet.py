@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from agent.errors import UserError
 from agent.models.additions import STAGES, Stage
 from agent.models.bundle import HEADS, Bundle, Member, pack_arrays
-from agent.models.tandem import TANDEM_HEADS
+from agent.models.tandem import TANDEM_HEADS, output_classes
 from training.classifiers import fit_members, new_network
 from training.ensemble import write_members
 from training.export import export_graph
@@ -122,9 +122,7 @@ def write_alone(
     recipe: TandemRecipe, graphs: dict[str, bytes], arrays: dict[str, np.ndarray], job: Job
 ) -> Bundle:
     """As published: step one is the only member, and the verifiers have the last word."""
-    covers = np.array(
-        [[name in output for name in recipe.classes] for output in STAGES["step_one"]]
-    )
+    covers = output_classes("step_one", recipe.classes)
     # Step one cannot tell the two kinds of lymphocyte apart, so each gets half.
     shares = np.log((covers / covers.sum(1, keepdims=True)).sum(0))
     head = {

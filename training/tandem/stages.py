@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from agent.errors import UserError
-from agent.models.additions import LOOKALIKES, STAGES, Stage
+from agent.models.additions import LOOKALIKES, Stage
+from agent.models.tandem import output_classes
 from training.lessons import Lessons
 from training.recipe import CellRecipe
 
@@ -23,10 +24,7 @@ class StageLessons:
     def __init__(self, lessons: Lessons, classes: tuple[str, ...], stages: Iterable[Stage]) -> None:
         self._lessons = lessons
         self.merges = {  # (classes, outputs)
-            stage: torch.tensor(
-                [[float(name in output) for output in STAGES[stage]] for name in classes],
-                device=lessons.device,
-            )
+            stage: torch.tensor(output_classes(stage, classes).T, device=lessons.device).float()
             for stage in stages
         }
 
