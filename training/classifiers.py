@@ -1,6 +1,7 @@
 """Fitting classifiers to augmented crops, alone or under a teacher."""
 
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from pathlib import Path
 
 import torch
@@ -64,8 +65,13 @@ def fit_members(
     members: Mapping[str, CellNetwork],
     teacher: CellNetwork | None,
     checkpoint: Path,
+    refine: bool = False,
 ) -> None:
-    """The members share batches and a teacher's answers, but no weights and no gradients."""
+    """The members share batches and a teacher's answers, but no weights and no gradients.
+
+    To `refine` them, their starting ensemble teaches too (Li and Hoiem 2016, Learning without
+    Forgetting), on those images that it gets right.
+    """
     torch.manual_seed(0)
     width = teacher.output.in_features if teacher else 1
     projections = {name: nn.Linear(net.output.in_features, width) for name, net in members.items()}
@@ -74,26 +80,34 @@ def fit_members(
     )
     students.to(lessons.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    starting = [deepcopy(member).eval() for member in members.values()] if refine else []
+    rate_share = recipe.refine.rate_share if refine else 1
+
     def losses(_step: int) -> Iterator[Tensor]:
         images, rows = lessons.draw()
+        if starting:
+            with torch.no_grad(), mixed_precision(lessons.device):
+                before = torch.stack([_softened(member(images)) for member in starting]).mean(0)
+            was_right = lessons.admitted[rows].gather(1, before.argmax(1, keepdim=True))[:, 0]
         if teacher:
             with torch.no_grad(), mixed_precision(lessons.device):
                 taught = teacher.embed(images).float()
-                answers = (teacher.output(taught).float() / TEACHER_TEMPERATURE).softmax(1)
+                answers = _softened(teacher.output(taught))
         for name, member in members.items():
             with mixed_precision(lessons.device):
                 features = member.embed(images).float()
             logits = member.output(member.dropout(features))
             loss = lessons.loss(logits, rows)
+            if starting:
+                kept = (_distillation_loss(logits, before) * was_right).mean()
+                loss = loss.lerp(kept, recipe.refine.share)
             if teacher and recipe.teacher:
-                log_p = (logits / TEACHER_TEMPERATURE).log_softmax(1)
-                imitation = functional.kl_div(log_p, answers, reduction="batchmean")
-                loss = loss.lerp(imitation * TEACHER_TEMPERATURE**2, recipe.teacher.share)
+                loss = loss.lerp(_distillation_loss(logits, answers).mean(), recipe.teacher.share)
                 # Features that know more than the labels ask are what a site's refit draws on.
-                likeness = functional.cosine_similarity(
+                similarity = functional.cosine_similarity(
                     projections[name](features), taught - taught.mean(0)
                 )
-                loss = loss + recipe.teacher.feature_weight * (1 - likeness.mean())
+                loss = loss + recipe.teacher.feature_weight * (1 - similarity.mean())
             yield loss
 
     optimise(
@@ -102,10 +116,22 @@ def fit_members(
         [
             group
             for name, member in recipe.members.items()
-            for group in parameter_groups(students[name], member.rate, member.weight_decay)
+            for group in parameter_groups(
+                students[name], rate_share * member.rate, member.weight_decay
+            )
         ],
         steps=lessons.steps(recipe.epochs),
         losses=losses,
         validate=lambda: lessons.validate(members),
         checkpoint=checkpoint,
     )
+
+
+def _softened(logits: Tensor) -> Tensor:
+    return (logits.float() / TEACHER_TEMPERATURE).softmax(1)
+
+
+def _distillation_loss(logits: Tensor, answers: Tensor) -> Tensor:
+    """For each image (Hinton et al. 2015)."""
+    log_p = (logits / TEACHER_TEMPERATURE).log_softmax(1)
+    return functional.kl_div(log_p, answers, reduction="none").sum(1) * TEACHER_TEMPERATURE**2

@@ -23,11 +23,12 @@ from agent.vision.survey import cut_cell
 from calibration.folds import assign_folds, sample_evenly
 from training.fields import FIELD_UM_PER_PX, Field, make_field
 from training.recipe import BaseRecipe
-from training.sources import SOURCE_PX, SOURCE_UM, Sources, make_source
+from training.sources import SOURCE_PX, SOURCE_UM, Sources, centred_on_red_cell, make_source
 
 OWN_SPLIT = ("train",) * 8 + ("val", "calibration")
 FEWEST_TO_SPLIT = 10  # patients, or cells where none is named
 EXAMPLES_PER_CLASS = 400
+CELLS_PER_RED_CELL = 6
 
 
 def _patient_numbers(records: Sequence[Record]) -> np.ndarray:
@@ -111,7 +112,7 @@ class Dataset:
             pixels = frame.pixels(scale / FIELD_UM_PER_PX)
             zoom = pixels.shape[1] / frame.width
             boxes = np.array([row.box for row in rows if row.box]) * zoom
-            return make_field(pixels, scale / zoom, boxes)
+            return make_field(pixels, scale / zoom, boxes, rows[0].site or "")
 
         return [f for f in ordered_map(read, frames.values()) if not f.has_strays(self._finder)]
 
@@ -122,29 +123,41 @@ class Dataset:
             if most := self._recipe.cells_per_class:
                 records = _evenly(records, most, finest=False)
             records = _of_classes(records + self.cells(SYNTHETIC, "val"), self._recipe.taught)
-            rng = np.random.default_rng(0)
-            artefacts = [
-                crop
-                for field in self.fields
-                for crop in field.artefacts(field.false_hits(self._finder), rng)
-            ]
             if not records:
                 raise UserError("there is nothing to train on: no cell is of the recipe's classes")
-            rows = [
-                (r.label, r.site or "", "val" if r.split == "val" else "train") for r in records
-            ]
-            rows += [("artefact", "", "train")] * len(artefacts)
-
-            def made() -> Iterator[tuple[np.ndarray, bool]]:
-                yield from ordered_map(self._source, records)
-                yield from (make_source(crop, "artefact") for crop in artefacts)
-
-            pixels = np.empty((len(rows), SOURCE_PX, SOURCE_PX, 4), np.uint8)
-            alone = np.empty(len(rows), bool)
-            for index, source in enumerate(progress_bar(made(), "Cutting cells", len(rows))):
-                pixels[index], alone[index] = source
-            Sources(pixels, alone, *np.array(rows).T).save(folder)
+            crops = list(self._field_crops())
+            most = len(records) + len(records) // CELLS_PER_RED_CELL + len(crops)
+            pixels, rows = np.empty((most, SOURCE_PX, SOURCE_PX, 4), np.uint8), []
+            made = progress_bar(self._cut(records, crops), "Cutting cells", most)
+            for index, (source, *row) in enumerate(made):
+                pixels[index] = source
+                rows.append(row)
+            Sources(pixels[: len(rows)], *map(np.array, zip(*rows, strict=True))).save(folder)
         return Sources.load(folder)
+
+    def _field_crops(self) -> Iterator[tuple[np.ndarray, str, str]]:
+        """Each with its label and site."""
+        rng = np.random.default_rng(0)
+        for field in self.fields:
+            for crop in field.artefacts(field.false_hits(self._finder), rng):
+                yield crop, "artefact", field.site
+            if "artefact" in self._recipe.taught:
+                yield from ((crop, "leukocyte", field.site) for crop in field.leukocytes())
+
+    def _cut(
+        self, records: Sequence[Record], crops: Sequence[tuple[np.ndarray, str, str]]
+    ) -> Iterator[tuple[np.ndarray, bool, str, str, str]]:
+        """The rows of `Sources`."""
+        teaches_artefacts = "artefact" in self._recipe.taught and bool(crops)
+        sources = zip(records, ordered_map(self._source, records), strict=True)
+        for count, (record, (source, alone)) in enumerate(sources, 1):
+            site, split = record.site or "", "val" if record.split == "val" else "train"
+            yield source, alone, record.label or "", site, split
+            due = teaches_artefacts and count % CELLS_PER_RED_CELL == 0
+            if due and alone and (red_cell := centred_on_red_cell(source)) is not None:
+                yield red_cell, False, "artefact", site, split
+        for crop, label, site in crops:
+            yield make_source(crop, label)[0], False, label, site, "train"
 
     def features(
         self, trained: Pipeline, split: str, most: int | None = None, *, prefer_clean: bool = False

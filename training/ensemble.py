@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import torch
+
 from agent.models.bundle import HEADS, Bundle, Member, pack_arrays
 from training.classifiers import fit_members, fit_teacher, new_network
 from training.export import export_graph, head_arrays
@@ -11,6 +13,8 @@ from training.lessons import Lessons, with_taught_classes
 from training.networks import CellNetwork
 from training.recipe import CellRecipe, ClassifierRecipe
 from training.restore import restore_member
+
+RESTORING_BATCHES = 4  # for the statistics of the batch norms
 
 
 def train_ensemble(recipe: ClassifierRecipe, job: Job) -> str:
@@ -22,8 +26,10 @@ def train_ensemble(recipe: ClassifierRecipe, job: Job) -> str:
         first_weights = member.model_copy(update={"weights": None}) if job.refine else member
         members[name] = new_network(first_weights, len(classes)).to(lessons.device)
         if job.refine:
-            restore_member(members[name], name, classes, job.base.bundle, lessons.draw()[0])
-    fit_members(lessons, recipe, members, fit_teacher(lessons, recipe, work), work / "members.pt")
+            images = torch.cat([lessons.draw()[0] for _ in range(RESTORING_BATCHES)])
+            restore_member(members[name], name, classes, job.base.bundle, images)
+    teacher = fit_teacher(lessons, recipe, work)
+    fit_members(lessons, recipe, members, teacher, work / "members.pt", job.refine)
     examples = embed_examples(
         lessons,
         lambda images: {name: network.embed(images) for name, network in members.items()},

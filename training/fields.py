@@ -12,7 +12,9 @@ from training.sources import SOURCE_PX, SOURCE_UM, WHITE
 
 FIELD_UM_PER_PX = 0.18
 BACKGROUND_UM = 30
-COARSE_STEP = 12
+COARSE_UM = 2.2
+DIMMEST_LIGHT = 0.85  # as a share of the brightest
+DARKEST = 12  # pure black means beyond the frame
 RANDOM_ARTEFACTS = 3
 FAINT_SCORE = 0.04
 STRAY_SCORE = 0.45
@@ -26,6 +28,7 @@ class Field:
     pixels: np.ndarray
     um_per_px: float
     boxes: np.ndarray  # rows of x0, y0, x1, y1
+    site: str
 
     def without_cells(self) -> np.ndarray:
         pixels = self.pixels.copy()
@@ -35,7 +38,7 @@ class Field:
 
     def has_strays(self, finder: Finder) -> bool:
         """A few unlabelled frames do hold a white cell, which must not be taught as nothing."""
-        return len(self._unboxed(finder, STRAY_SCORE)) > 0
+        return not len(self.boxes) and len(self._unboxed(finder, STRAY_SCORE)) > 0
 
     def false_hits(self, finder: Finder) -> np.ndarray:
         """Rows of x, y where the finder comes nearest to seeing a cell that is not there."""
@@ -62,16 +65,27 @@ class Field:
             cut_square(pixels, x, y, side, SOURCE_PX) for x, y in places if not self._in_a_box(x, y)
         ]
 
+    def leukocytes(self) -> list[np.ndarray]:
+        """Source crops of the boxed cells, so that this microscope alone does not mean `artefact`."""
+        side = SOURCE_UM / self.um_per_px
+        centres = self.boxes.reshape(-1, 2, 2).mean(1)
+        return [cut_square(self.pixels, x, y, side, SOURCE_PX) for x, y in centres]
 
-def make_field(pixels: np.ndarray, um_per_px: float, boxes: np.ndarray) -> Field:
+
+def make_field(pixels: np.ndarray, um_per_px: float, boxes: np.ndarray, site: str) -> Field:
     """Shrunk to what training needs, and with its illumination made even."""
-    zoom = um_per_px / FIELD_UM_PER_PX
+    scale = max(um_per_px, FIELD_UM_PER_PX)
+    zoom = um_per_px / scale
     width, height = (round(side * zoom) for side in pixels.shape[1::-1])
     pixels = resize(pixels, width, height)
-    coarse = cv2.blur(pixels, (7, 7))[::COARSE_STEP, ::COARSE_STEP]
-    reach = round(BACKGROUND_UM / FIELD_UM_PER_PX / COARSE_STEP)
+    step = max(1, round(COARSE_UM / scale))
+    coarse = cv2.blur(pixels, (step // 2 + 1,) * 2)[::step, ::step]
+    window = round(BACKGROUND_UM / COARSE_UM)
     # A percentile, not the maximum: some microscopes project a bright pointer.
-    background = percentile_filter(coarse, 90, size=(reach, reach, 1))
-    background = cv2.resize(cv2.blur(background, (reach // 2, reach // 2)), (width, height))
-    even = cv2.divide(pixels, background, scale=WHITE)
-    return Field(even, FIELD_UM_PER_PX, (boxes * zoom).round().astype(int).clip(0).reshape(-1, 4))
+    background = percentile_filter(coarse, 90, size=(window, window, 1))
+    # An eyepiece's black surround, or a sheet of red cells, is not a dimly lit part of the slide.
+    floor = DIMMEST_LIGHT * np.percentile(coarse, 98, axis=(0, 1))
+    background = np.maximum(background, floor.astype(np.uint8))
+    background = cv2.resize(cv2.blur(background, (window // 2, window // 2)), (width, height))
+    even = np.maximum(cv2.divide(pixels, background, scale=WHITE), DARKEST)
+    return Field(even, scale, (boxes * zoom).round().astype(int).clip(0).reshape(-1, 4), site)

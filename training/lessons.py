@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from agent.errors import UserError
-from agent.models.classes import admits, lineage, related, reported_class
+from agent.models.classes import UNTYPED, admits, lineage, related, reported_class
 from training.augment.crops import CropMaker
 from training.loop import console, mixed_precision, training_device
 from training.recipe import CellRecipe
@@ -17,6 +17,7 @@ from training.sources import Sources
 
 SMOOTHING = 0.02
 CPU_VALIDATION_CELLS = 256
+VARIED_SITE_CLASSES = 5
 CPU_BATCH = 32  # larger batches gain a CPU nothing, and cost it memory and steps
 
 AnyCellRecipe = TypeVar("AnyCellRecipe", bound=CellRecipe)
@@ -37,6 +38,29 @@ def taught_classes(wanted: tuple[str, ...], labels: Collection[str]) -> tuple[st
     if len(classes) < 2:
         raise UserError("training needs `train` cells of at least two of the recipe's classes")
     return tuple(classes)
+
+
+def draw_chances(
+    classes: np.ndarray, sites: np.ndarray, usable: np.ndarray, weights: Mapping[str, float]
+) -> np.ndarray:
+    """How often each row is drawn.
+
+    A class, and each site within it, is drawn by the square root of its size, which lifts rare
+    ones without rote learning. A site with few classes is drawn less: its stain predicts them.
+    """
+    variety = {
+        site: min(1, len(set(classes[usable & (sites == site)])) / VARIED_SITE_CLASSES)
+        for site in set(sites[usable])
+    }
+    chances = np.zeros(len(classes))
+    for name in set(classes[usable]):
+        rows = usable & (classes == name)
+        for site in set(sites[rows]):
+            own = rows & (sites == site)
+            chances[own] = variety[site] / np.sqrt(own.sum() + 100)
+        share = weights.get(name, 1) * rows.sum() / np.sqrt(rows.sum() + 100)
+        chances[rows] *= share / chances[rows].sum()
+    return chances
 
 
 class Lessons:
@@ -63,13 +87,12 @@ class Lessons:
         self.batch = min(recipe.batch, max(self.count, 2))
         if device.type == "cpu":
             self.batch = min(self.batch, CPU_BATCH)
-        # Drawing each class by the square root of its size lifts rare ones without rote learning.
-        group = admitted.argmax(1)[label_of_row]
-        emphasis = np.array([recipe.class_weights.get(name, 1) for name in recipe.classes])[group]
-        sizes = np.bincount(group, training)[group]
-        self.chances = torch.tensor(training * emphasis / np.sqrt(sizes + 100), device=device)
+        first_class = np.array(recipe.classes)[admitted.argmax(1)]
+        groups = np.where(np.isin(labels, list(UNTYPED)), labels, first_class)[label_of_row]
+        chances = draw_chances(groups, sources.sites, training, recipe.class_weights)
+        self.chances = torch.tensor(chances, device=device)
         scenery = (sources.splits == "train") * np.where(
-            sources.labels == "artefact", 25, sources.alone
+            sources.labels == "artefact", 6, sources.alone
         )
         self._scenery = torch.tensor(scenery + 1e-9 * training, device=device)
 

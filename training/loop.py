@@ -31,7 +31,8 @@ def training_device() -> torch.device:
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda")
+    native = device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)
 
 
 def parameter_groups(module: nn.Module, rate: float, decay: float) -> list[dict[str, Any]]:

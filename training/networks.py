@@ -27,6 +27,16 @@ def white_balance(images: Tensor) -> Tensor:
     return (images * (BACKGROUND_LEVEL / (background + 0.02))).clamp(max=1.2)
 
 
+class DepthwiseConv2d(nn.Conv2d):
+    """Stays in FP32 on a CPU, whose BF16 kernel for its gradient is several times slower."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.is_cuda or maps.dtype == torch.float32:
+            return super().forward(maps)
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(maps.float()).to(maps.dtype)
+
+
 class Trunk(nn.Module):
     """RGB in 0..1 to the last feature map. Colour is normalised here, so it is in the graph."""
 
@@ -36,6 +46,9 @@ class Trunk(nn.Module):
     def __init__(self, layers: nn.Module) -> None:
         super().__init__()
         self.layers = layers
+        for layer in layers.modules():
+            if type(layer) is nn.Conv2d and layer.groups > 1:
+                layer.__class__ = DepthwiseConv2d
         self.margin_px = 0  # cut from each side of the crop
         self.side_px: int | None = None  # to which the rest is resized
         self.register_buffer("mean", torch.tensor(MEAN).view(1, 3, 1, 1), persistent=False)

@@ -16,7 +16,7 @@ NUCLEUS_AREA_UM2 = 9  # anything smaller is taken for a platelet
 
 @dataclass(frozen=True)
 class Outline:
-    mask: np.ndarray  # uint8, 255 inside
+    mask: np.ndarray  # uint8, 255 inside it and, roughly, inside any other white cell
     alone: bool  # compact, and no other nucleus is in the crop
 
 
@@ -58,6 +58,9 @@ def outline_cell(crop: np.ndarray, um_per_px: float) -> Outline:
 
     radii = np.linalg.norm(corners - centre, axis=1)
     other_nuclei = (nucleus & (mask == 0)).sum() * um_per_px**2 > NUCLEUS_AREA_UM2
+    if other_nuclei:
+        others = cv2.blur((nucleus | cytoplasm).astype(np.float32), (9, 9)) > 0.5
+        mask[others] = 255
     return Outline(mask, alone=bool(radii.max() < 1.55 * radii.min() and not other_nuclei))
 
 

@@ -48,6 +48,13 @@ class HeadRecipe(StrictModel):
     odds: dict[str, Positive] = Field(default_factory=dict)  # factors on each class's probability
 
 
+class RefineRecipe(StrictModel):
+    """How members that start from a bundle's keep what those knew."""
+
+    rate_share: Positive = 0.2  # of each member's rate
+    share: Share = 0.4  # of the class loss, for the starting ensemble's answers
+
+
 class JoinRecipe(StrictModel):
     """How a tandem joins the members. Where there are several values, validation chooses."""
 
@@ -152,6 +159,7 @@ class ClassifierRecipe(CellRecipe):
     recipe: Literal["ensemble"] = "ensemble"
     members: dict[FileName, NetworkRecipe] = Field(min_length=1)
     teacher: TeacherRecipe | None = None
+    refine: RefineRecipe = RefineRecipe()
     heads: HeadRecipe = HeadRecipe()
     passes: int = Field(default=20, gt=0)
 

@@ -26,19 +26,25 @@ def restore_convolutions(network: nn.Module, graph: bytes, images: Tensor) -> No
     """Export folded each batch norm into its convolution. Here the norm is rebuilt around the
     statistics of `images` so that it only adds the bias, in training as in evaluation."""
     stored = iter(convolution_weights(graph))
-    waiting: list[Tensor] = []
+    folded: dict[str, Tensor] = {}
 
     def restore(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         if isinstance(layer, nn.Conv2d):
-            weight, *waiting[:] = next(stored, [torch.empty(0)])
+            weight, *bias = next(stored, [torch.empty(0)])
             if weight.shape != layer.weight.shape:
                 raise UserError("the bundle's network is not of the recipe's architecture")
+            if layer.bias is None:
+                # Folding left filters of any length, and Adam would wreck the short ones.
+                length = weight.flatten(1).norm(dim=1).clamp(min=1e-6)
+                weight = weight / length.view(-1, 1, 1, 1)
+                folded.update(length=length.to(layer.weight), bias=bias[0].to(layer.weight))
+            else:
+                layer.bias.copy_(bias[0])
             layer.weight.copy_(weight)
-            if layer.bias is not None:
-                layer.bias.copy_(waiting.pop())
         elif isinstance(layer, nn.BatchNorm2d):
             variance, mean = torch.var_mean(inputs[0], dim=(0, 2, 3))
-            scale, shift = (variance + layer.eps).sqrt(), mean + sum(waiting)
+            scale = (variance + layer.eps).sqrt() * folded["length"]
+            shift = mean * folded["length"] + folded["bias"]
             values = {"running_mean": mean, "running_var": variance, "weight": scale, "bias": shift}
             layer.load_state_dict(layer.state_dict() | values)
 

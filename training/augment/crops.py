@@ -28,7 +28,10 @@ class CropMaker:
     def augmented(self, sources: Tensor, alone: Tensor, backgrounds: Tensor) -> Tensor:
         draws = Draws(sources)
         um_per_px = self._crop_um / self._input_px
-        images, cells = self._random_view(sources, draws).split([3, 1], dim=1)
+        # In the thick part of a film a cell does not spread, and so is smaller and darker.
+        thickness = draws.uniform(1.1, 1.4) ** draws.chance(0.12 * self._strength)
+        images, cells = self._random_view(sources, draws, shrink=thickness).split([3, 1], dim=1)
+        images = BACKGROUND_LEVEL * (images / BACKGROUND_LEVEL) ** thickness
         cells = blur(cells, draws.uniform(0.1, 0.3) / um_per_px)
         alone = alone.view(-1, 1, 1, 1)
 
@@ -45,14 +48,17 @@ class CropMaker:
         images = torch.lerp(images, neighbours[:, :3], beside)
 
         images = change_appearance(images, cells + beside, um_per_px, self._strength)
-        side = (draws.uniform(0, 4).floor() + draws.chance(0.1) * draws.uniform(0, 1)) * math.pi / 2
-        beyond_frame = (ramp(images, side) > draws.uniform(0.25, 1)) * draws.chance(0.15)
-        return images * (1 - beyond_frame)
+        return images * _within_frame(images, draws)
 
     def _random_view(
-        self, sources: Tensor, draws: Draws, offset_um: tuple[float, float] = (0, 1.6)
+        self,
+        sources: Tensor,
+        draws: Draws,
+        offset_um: tuple[float, float] = (0, 1.6),
+        shrink: Tensor | float = 1.0,
     ) -> Tensor:
-        zoom, stretch = draws.factor(0.82, 1.1) * draws.factor(0.88, 1.11), draws.factor(0.95, 1.05)
+        zoom = shrink * draws.factor(0.82, 1.1) * draws.factor(0.88, 1.11)
+        stretch = draws.factor(0.95, 1.05)
         mirror = 2 * draws.chance(0.5) - 1
         direction = draws.uniform(0, 2 * math.pi)
         offset = torch.cat([direction.cos(), direction.sin()], dim=1) * draws.uniform(*offset_um)
@@ -79,3 +85,14 @@ class CropMaker:
         )
         inside = (grid.abs() <= 1).all(dim=1, keepdim=True)
         return torch.cat([view[:, :3], view[:, 3:] * inside], dim=1)
+
+
+def _within_frame(images: Tensor, draws: Draws) -> Tensor:
+    """0 beyond an edge or a corner of the frame, or all round a tightly cropped capture."""
+    side = (draws.uniform(0, 4).floor() + draws.chance(0.1) * draws.uniform(0, 1)) * math.pi / 2
+    cut = draws.chance(0.18)
+    beyond = (ramp(images, side) > draws.uniform(0.2, 1)) * cut
+    beyond += (ramp(images, side + math.pi / 2) > draws.uniform(0.2, 1)) * cut * draws.chance(0.3)
+    square = torch.maximum(ramp(images, 0 * side).abs(), ramp(images, 0 * side + math.pi / 2).abs())
+    beyond += (square > draws.uniform(0.68, 1)) * draws.chance(0.15)
+    return beyond == 0

@@ -16,22 +16,23 @@ classes:
   - smudge
   - artefact
 epochs: 47
-augmentation: 1.25
+augmentation: 1.1
 # How much more often a class is drawn than its size alone would have it.
 class_weights:
   neutrophil_band: 0.45
-  neutrophil_segmented: 0.7
+  neutrophil_segmented: 1.1
   lymphocyte: 1.4
-  reactive_lymphocyte: 0.8
+  reactive_lymphocyte: 0.6
   monocyte: 1.4
-  eosinophil: 1.5
+  eosinophil: 1.1
   metamyelocyte: 0.6
   myelocyte: 0.6
   promyelocyte: 0.6
-  blast: 1.4
-  platelet: 0.5
-  smudge: 0.15
-  artefact: 0.4
+  blast: 1.3
+  platelet: 0.3
+  smudge: 0.25
+  artefact: 0.6
+  leukocyte: 0.4
 members:
   mobilenet:
     architecture: mobilenetv3_large_100
