@@ -112,9 +112,10 @@ class Dataset:
             pixels = frame.pixels(scale / FIELD_UM_PER_PX)
             zoom = pixels.shape[1] / frame.width
             boxes = np.array([row.box for row in rows if row.box]) * zoom
-            return make_field(pixels, scale / zoom, boxes, rows[0].site or "")
+            field = make_field(pixels, scale / zoom, boxes, rows[0].site or "")
+            return field.with_false_hits(self._finder)
 
-        return [f for f in ordered_map(read, frames.values()) if not f.has_strays(self._finder)]
+        return [f for f in ordered_map(read, frames.values()) if not f.has_strays]
 
     def sources(self, folder: Path) -> Sources:
         """Kept in `folder`, so that a resumed run does not cut them again."""
@@ -139,7 +140,7 @@ class Dataset:
         """Each with its label and site."""
         rng = np.random.default_rng(0)
         for field in self.fields:
-            for crop in field.artefacts(field.false_hits(self._finder), rng):
+            for crop in field.artefacts(rng):
                 yield crop, "artefact", field.site
             if "artefact" in self._recipe.taught:
                 yield from ((crop, "leukocyte", field.site) for crop in field.leukocytes())

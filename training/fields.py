@@ -1,6 +1,6 @@
 """Whole frames as material for the finder and for the `artefact` class."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
@@ -29,6 +29,8 @@ class Field:
     um_per_px: float
     boxes: np.ndarray  # rows of x0, y0, x1, y1
     site: str
+    # Rows of x, y and score where the finder comes nearest to seeing a cell that is not there.
+    false_hits: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))
 
     def without_cells(self) -> np.ndarray:
         pixels = self.pixels.copy()
@@ -36,30 +38,37 @@ class Field:
             pixels[y0:y1, x0:x1] = WHITE
         return pixels
 
-    def has_strays(self, finder: Finder) -> bool:
+    @property
+    def has_strays(self) -> bool:
         """A few unlabelled frames do hold a white cell, which must not be taught as nothing."""
-        return not len(self.boxes) and len(self._unboxed(finder, STRAY_SCORE)) > 0
+        return not len(self.boxes) and bool((self.false_hits[:, 2] > STRAY_SCORE).any())
 
-    def false_hits(self, finder: Finder) -> np.ndarray:
-        """Rows of x, y where the finder comes nearest to seeing a cell that is not there."""
-        hits = self._unboxed(finder, FAINT_SCORE)
-        return hits[np.argsort(-hits[:, 3])[:MOST_FALSE_HITS], :2]
-
-    def _unboxed(self, finder: Finder, min_score: float) -> np.ndarray:
+    def with_false_hits(self, finder: Finder) -> "Field":
         zoom = self.um_per_px / UM_PER_PX
         picture = resize(self.pixels, *(round(side * zoom) for side in self.pixels.shape[1::-1]))
-        hits = finder(picture).cells(min_score) / (zoom, zoom, zoom, 1)
-        return hits[[not self._in_a_box(x, y) for x, y, *_ in hits]]
+        hits = finder(picture).cells(FAINT_SCORE)[:, [0, 1, 3]] / (zoom, zoom, 1)
+        hits = hits[[not self._in_a_box(x, y) for x, y, _ in hits]]
+        return replace(self, false_hits=hits[np.argsort(-hits[:, 2])[:MOST_FALSE_HITS]])
+
+    def around(self, centre: np.ndarray, side_um: float) -> "Field":
+        half = side_um / self.um_per_px / 2
+        left, top = (centre - half).astype(int).clip(0)
+        right, bottom = (centre + half).astype(int)
+        pixels, boxes = self.pixels[top:bottom, left:right], self.boxes - (left, top, left, top)
+        return Field(pixels, self.um_per_px, boxes, self.site)
 
     def _in_a_box(self, x: float, y: float) -> bool:
         return any(x0 <= x <= x1 and y0 <= y <= y1 for x0, y0, x1, y1 in self.boxes)
 
-    def artefacts(self, false_hits: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-        """Source crops with no white cell: at `false_hits` (rows of x, y) and at random."""
+    def artefacts(self, rng: np.random.Generator) -> list[np.ndarray]:
+        """Source crops with no white cell: at the false hits and at random."""
         side = SOURCE_UM / self.um_per_px
         extent = np.array(self.pixels.shape[1::-1])
         margin = np.minimum(0.45 * side, extent / 2)
-        places = [*false_hits, *rng.uniform(margin, extent - margin, (RANDOM_ARTEFACTS, 2))]
+        places = [
+            *self.false_hits[:, :2],
+            *rng.uniform(margin, extent - margin, (RANDOM_ARTEFACTS, 2)),
+        ]
         pixels = self.without_cells()
         return [
             cut_square(pixels, x, y, side, SOURCE_PX) for x, y in places if not self._in_a_box(x, y)

@@ -4,6 +4,7 @@ import onnx
 import torch
 from onnx import numpy_helper
 from torch import Tensor, nn
+from torch.nn import functional
 
 from agent.errors import UserError
 from agent.models.bundle import Bundle
@@ -31,6 +32,10 @@ def restore_convolutions(network: nn.Module, graph: bytes, images: Tensor) -> No
     def restore(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         if isinstance(layer, nn.Conv2d):
             weight, *bias = next(stored, [torch.empty(0)])
+            if not folded and weight.ndim == 4:  # inputs that the stored network lacked start at 0
+                weight = functional.pad(
+                    weight, (0, 0, 0, 0, 0, layer.in_channels - weight.shape[1])
+                )
             if weight.shape != layer.weight.shape:
                 raise UserError("the bundle's network is not of the recipe's architecture")
             if layer.bias is None:

@@ -9,7 +9,7 @@ from agent.vision.crop import resize
 from agent.vision.finder import UM_PER_PX, Finder, Reading
 from agent.vision.frame import Frame
 
-SCALES = (0.008, 0.5)  # µm a pixel
+SCALES = (0.008, 0.75)  # µm a pixel
 WIDE_FIELD_UM_PER_PX = 0.25
 SETTLED = 1.15
 # Objectives differ by 1.5 times or more; red cells, even in anaemia, by much less than this.

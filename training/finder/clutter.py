@@ -69,8 +69,38 @@ def add_pointer(rng: np.random.Generator, picture: np.ndarray) -> None:
     )
 
 
+def everyday_scene(rng: np.random.Generator, side: int) -> np.ndarray:
+    """Shaded discs, leaves and flowers of every size, one over another, in a few colours.
+
+    This is the dead-leaves model, which has a photograph's statistics (Lee et al. 2001).
+    """
+    large = 2 * side
+    hsv = rng.uniform((0, 20, 20), (180, 255, 255), (rng.integers(2, 6), 3))
+    if rng.random() < 0.6:  # a nucleus's colours, among greens
+        hsv[:2, 0] = rng.uniform((120, 25), (170, 70))
+    palette = cv2.cvtColor(hsv.astype(np.uint8)[None], cv2.COLOR_HSV2RGB)[0]
+    picture = np.full((large, large, 3), palette[-1])
+    smallest, petalled = rng.uniform(2, 16), rng.random() < 0.6
+    for _ in range(rng.integers(8, 160)):
+        centre, radius = rng.uniform(0, large, 2), smallest * rng.uniform(0.02, 1) ** -0.5
+        index = rng.integers(len(palette))
+        petals = rng.integers(4, 12) if petalled and index == 0 else 1
+        for angle in rng.uniform(0, 360) + np.arange(petals) * 360 / petals:
+            outwards = np.array([np.cos(np.radians(angle)), np.sin(np.radians(angle))])
+            axes = radius * 2, radius * rng.uniform(0.4, 2 if petals == 1 else 1)
+            colour = palette[index] * rng.uniform(0.55, 1.25) + rng.normal(0, 8, 3)
+            ellipse = (centre + radius * outwards).tolist(), axes, float(angle)
+            cv2.ellipse(picture, ellipse, colour.clip(0, 255).tolist(), cv2.FILLED)
+    picture = cv2.resize(picture, (side, side), interpolation=cv2.INTER_AREA)
+    picture = cv2.GaussianBlur(picture, (0, 0), rng.uniform(0.2, 1.3) ** 2)
+    shading = np.exp(cloud(rng, side, 1) * rng.uniform(0.05, 0.4))
+    return np.clip(picture * shading, 0, 255).astype(np.uint8)
+
+
 def no_smear(rng: np.random.Generator, side: int) -> np.ndarray:
     """A blank slide, a lens cap, noise, a document, or the shapes of an everyday scene."""
+    if rng.random() < 0.55:
+        return everyday_scene(rng, side)
     spread = rng.choice([0, 2, 10, 50]) * rng.random()
     texture = cloud(rng, side, rng.choice([1, 3])) * spread
     picture = np.clip(texture + np.array(random_colour(rng)), 0, 255).astype(np.uint8)

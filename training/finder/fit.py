@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 
 from agent.errors import UserError
 from agent.models.bundle import FINDER, graph_file
@@ -18,18 +18,22 @@ from training.export import export_graph
 from training.finder.network import Finder
 from training.finder.scenes import SIDE, Scenes
 from training.job import Job
-from training.loop import optimise, parameter_groups, training_device
+from training.loop import mixed_precision, optimise, parameter_groups, training_device
 from training.recipe import FinderRecipe
+from training.restore import restore_convolutions
 
 COUNTED_SHARE = 0.3  # of a cell in view; with less, the network may answer either way
 IGNORED_SHARE = 0.08
+RESTORING_SCENES = 128
 
 
-def render(layers: Tensor, is_smear: Tensor, strength: float) -> Tensor:
-    plain, stained, visible = (layers.permute(0, 3, 1, 2) / 255).split([3, 1, 1], dim=1)
-    images = change_appearance(plain, stained, layout.UM_PER_PX, strength)
-    keep_plain = (1 - is_smear.view(-1, 1, 1, 1)) * Draws(images).chance(0.6)
-    return torch.lerp(images, plain, keep_plain) * visible
+def render(batch: dict[str, Tensor], strength: float) -> Tensor:
+    plain, stained, visible = (batch["layers"].permute(0, 3, 1, 2) / 255).split([3, 1, 1], dim=1)
+    is_smear, restained = batch["facts"][:, 2:, None, None].split(1, dim=1)
+    images = change_appearance(plain, stained, layout.UM_PER_PX, strength, restained)
+    keep_plain = (1 - is_smear) * Draws(images).chance(0.6)
+    images = torch.lerp(images, plain, keep_plain) * visible
+    return images.contiguous(memory_format=torch.channels_last)
 
 
 def finding_loss(maps: Tensor, cells: Tensor, finding: Tensor) -> Tensor:
@@ -72,10 +76,15 @@ def measuring_loss(maps: Tensor, um_per_px: Tensor, is_smear: Tensor) -> Tensor:
     return 0.1 * local.mean() + (pooled * is_smear).mean() + verdict
 
 
-def fit_finder(scenes: Scenes, recipe: FinderRecipe, work: Path) -> Finder:
+def fit_finder(scenes: Scenes, recipe: FinderRecipe, job: Job) -> Finder:
     device = training_device()
     torch.manual_seed(0)
     finder = Finder().to(device)
+    if job.refine:
+        first = default_collate([scenes[index] for index in range(RESTORING_SCENES)])
+        images = render(first, recipe.augmentation).to(device)
+        restore_convolutions(finder, job.base.bundle.graph(FINDER), images)
+    finder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     batches: Iterator[dict[str, Tensor]] | None = None
 
     def losses(step: int) -> Iterator[Tensor]:
@@ -85,8 +94,10 @@ def fit_finder(scenes: Scenes, recipe: FinderRecipe, work: Path) -> Finder:
             workers = max(core_count() - 3, 0)
             batches = iter(DataLoader(scenes, recipe.batch, sampler=seeds, num_workers=workers))  # type: ignore[arg-type]
         batch = {name: values.to(device) for name, values in next(batches).items()}
-        um_per_px, finding, is_smear = batch["facts"].unbind(1)
-        maps = finder(render(batch["layers"], is_smear, recipe.augmentation))
+        um_per_px, finding, is_smear, _ = batch["facts"].unbind(1)
+        images = render(batch, recipe.augmentation)
+        with mixed_precision(device):
+            maps = finder(images).float()
         yield finding_loss(maps, batch["cells"], finding) + measuring_loss(
             maps, um_per_px, is_smear
         )
@@ -97,7 +108,7 @@ def fit_finder(scenes: Scenes, recipe: FinderRecipe, work: Path) -> Finder:
         parameter_groups(finder, recipe.rate, recipe.weight_decay),
         steps=recipe.steps,
         losses=losses,
-        checkpoint=work / "finder.pt",
+        checkpoint=job.work / "finder.pt",
     )
     return finder
 
@@ -106,6 +117,6 @@ def train_finder(recipe: FinderRecipe, job: Job) -> str:
     """A copy of the starting bundle with a new finder."""
     if not job.dataset.fields:
         raise UserError("the finder needs whole frames: add rows with a path and no label")
-    finder = fit_finder(Scenes(job.sources, job.dataset.fields), recipe, job.work)
+    finder = fit_finder(Scenes(job.sources, job.dataset.fields), recipe, job)
     files = {graph_file(FINDER): export_graph(finder, SIDE, any_size=True)}
     return job.write_extended(recipe, {}, files, inherits=()).id

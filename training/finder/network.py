@@ -19,8 +19,25 @@ def flatten_illumination(images: Tensor) -> Tensor:
     """Divide by the local background, which removes casts and vignetting."""
     brightest = functional.max_pool2d(functional.avg_pool2d(images, 2), 8)
     background = functional.max_pool2d(brightest, 5, 1, 2)
-    gain = functional.interpolate(1 / (background + 0.04), scale_factor=16.0, mode="nearest")
-    return (images * gain - 0.7) * 4
+    return images * functional.interpolate(1 / (background + 0.04), scale_factor=16.0)
+
+
+def density_off_red_cell_hue(flat: Tensor, images: Tensor) -> Tensor:
+    """The optical density that the hue of the surrounding red cells leaves unexplained.
+
+    It is near zero on a red cell of any colour and darkness, and not on a nucleus.
+    """
+    lit = (20 * images.mean(1, keepdim=True) - 1).clamp(0, 1)
+    density = -(flat + 0.05).log() * lit
+    # Every stained pixel has one vote, however dark, so that nuclei count by their area alone.
+    votes = density / (_length(density) + 0.15)
+    hue = functional.avg_pool2d(functional.avg_pool2d(votes, 16), 7, 1, 3)
+    hue = functional.interpolate(hue / _length(hue), scale_factor=16.0)
+    return density - hue * (density * hue).sum(1, keepdim=True)
+
+
+def _length(colours: Tensor) -> Tensor:
+    return ((colours * colours).sum(1, keepdim=True) + 1e-6).sqrt()
 
 
 class Finder(nn.Module):
@@ -29,7 +46,7 @@ class Finder(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.fine = nn.Sequential(
-            convolution(3, 16, 2, size=4), convolution(16, 32, 2, size=4), convolution(32, 32)
+            convolution(6, 16, 2, size=4), convolution(16, 32, 2, size=4), convolution(32, 32)
         )
         self.middle = nn.Sequential(convolution(32, 48, 2, size=4), convolution(48, 48))
         self.coarse = nn.Sequential(
@@ -42,7 +59,8 @@ class Finder(nn.Module):
             self.output.get_parameter("bias")[CENTRE] = -4  # cells are rare
 
     def forward(self, images: Tensor) -> Tensor:
-        fine = self.fine(flatten_illumination(images))
+        flat = flatten_illumination(images)
+        fine = self.fine(4 * torch.cat([flat - 0.7, density_off_red_cell_hue(flat, images)], dim=1))
         middle = self.middle(fine)
         middle = middle + functional.interpolate(self.coarse(middle), scale_factor=2.0)
         fine = fine + functional.interpolate(self.middle_merge(middle), scale_factor=2.0)

@@ -1,5 +1,6 @@
 """Small fields for the finder: real ones, and collages of real cells, at known scales."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -14,9 +15,17 @@ from training.finder import clutter
 from training.sources import SOURCE_UM_PER_PX, WHITE, Sources
 
 SIDE = 96
-MOST_CELLS = 24
+MOST_CELLS = 48
 FINDING_SCALES = (UM_PER_PX / 1.35, UM_PER_PX * 1.35)
 MEASURING_SCALES = (0.15, 5.0)
+# The share of each kind of scene, and its coarsest scale: a small frame would shrink to a speck.
+KINDS = {
+    "nothing": (0.1, 1.2),
+    "field": (0.22, 1.4),
+    "cell": (0.2, 1.2),
+    "packed": (0.06, 2.4),
+    "collage": (0.42, MEASURING_SCALES[1]),
+}
 
 
 def _any_of(rng: np.random.Generator, fields: Sequence[Field]) -> Field:
@@ -112,7 +121,7 @@ class Scene:
                 axis - distance * math.cos(angle), axis[:, None] - distance * math.sin(angle)
             )
             self.visible *= np.clip(inward / rng.uniform(1, 10), rng.uniform(0, 0.15), 1)
-        if rng.random() < 0.3:
+        if rng.random() < 0.35:
             self.visible[rng.integers(SIDE // 2, SIDE) :] = 0
             self.visible[:, rng.integers(SIDE // 2, SIDE) :] = 0
 
@@ -133,7 +142,7 @@ class Scenes:
     """A data set in which item `index` is drawn from the seed `index`."""
 
     def __init__(self, sources: Sources, fields: Sequence[Field]) -> None:
-        self._pixels = sources.pixels
+        self._pixels, self._labels = sources.pixels, sources.labels
         usable = sources.alone & (sources.splits == "train")
         self._platelets = np.flatnonzero(usable & (sources.labels == "platelet"))
         self._cells = np.flatnonzero(usable & (sources.labels != "platelet"))
@@ -141,6 +150,10 @@ class Scenes:
             raise UserError(
                 "the finder needs `train` images of single white cells and of platelets"
             )
+        # A crowded capture has cells that nothing marks, but its scale is known.
+        self._captures = np.flatnonzero(
+            (sources.splits == "train") & (sources.labels != "artefact")
+        )
         self._fields = fields
         self._boxed = [field for field in fields if len(field.boxes)] or fields
 
@@ -148,17 +161,17 @@ class Scenes:
         rng = np.random.default_rng(index)
         finding = rng.random() < 0.68
         low, high = FINDING_SCALES if finding else MEASURING_SCALES
-        kind = rng.choice(["nothing", "field", "cell", "collage"], p=[0.07, 0.13, 0.12, 0.68])
-        if kind != "collage":
-            high = min(high, 1.2)  # a small frame would shrink to a few pixels
+        kind = rng.choice(list(KINDS), p=[share for share, _ in KINDS.values()])
+        high = min(high, KINDS[kind][1])
         scene = Scene(rng, math.exp(rng.uniform(math.log(low), math.log(high))))
         if kind == "nothing":
             scene.pixels = clutter.no_smear(rng, SIDE)
         elif kind == "field":
-            pool = self._boxed if rng.random() < 0.65 else self._fields
-            scene.show(_any_of(rng, pool))
+            self._real_field(scene)
         elif kind == "cell":
-            self._single_cell(scene)
+            self._single_cell(scene, self._cells if finding else self._captures)
+        elif kind == "packed":
+            self._packed(scene, finding)
         else:
             self._collage(scene)
         if kind != "nothing" and rng.random() < 0.15:
@@ -170,20 +183,46 @@ class Scenes:
             clutter.add_pointer(rng, scene.pixels)
         if kind != "cell":
             scene.frame()
+        # A box is no outline: restained by it, a real frame would give its cells away.
+        restained = kind != "field" or rng.random() < 0.3
         return {
             "layers": np.dstack([scene.pixels, scene.stained, scene.visible * 255]).astype(
                 np.uint8
             ),
             "cells": scene.cells(),
-            "facts": np.array([scene.um_per_px, finding, kind != "nothing"], np.float32),
+            "facts": np.array([scene.um_per_px, finding, kind != "nothing", restained], np.float32),
         }
 
     def _draw(self, scene: Scene, rows: np.ndarray, zoom: float = 1) -> np.ndarray:
         return scene.fit(self._pixels[rows[scene.rng.integers(len(rows))]], SOURCE_UM_PER_PX * zoom)
 
-    def _single_cell(self, scene: Scene) -> None:
+    def _real_field(self, scene: Scene) -> None:
+        """Mostly where it has a cell, or something that looks like one."""
+        rng = scene.rng
+        field = _any_of(rng, self._boxed if rng.random() < 0.8 else self._fields)
+        cells = field.boxes.reshape(-1, 2, 2).mean(1)
+        places = cells if rng.random() < 0.55 else field.false_hits[:, :2]
+        if len(places) and rng.random() < 0.85:
+            field = field.around(rng.choice(places), 1.8 * SIDE * scene.um_per_px)
+        scene.show(field)
+
+    def _packed(self, scene: Scene, counted: bool) -> None:
+        """A sheet of white cells, as in leukaemia. They must not be measured as red cells."""
+        rng = scene.rng
+        if rng.random() < 0.5:
+            scene.lay_red_cells(_any_of(rng, self._fields))
+        alike = self._cells[self._labels[self._cells] == self._labels[rng.choice(self._cells)]]
+        cells = [self._draw(scene, alike, rng.uniform(0.9, 1.1)) for _ in range(6)]
+        diameter = np.mean([2 * math.sqrt(c[..., 3].sum() / 255 / math.pi) for c in cells])
+        step = max(diameter * rng.uniform(0.9, 1.5), SIDE / (6.5 if counted else 16))
+        rows = np.arange(rng.uniform(0, step), SIDE, step)
+        for centre in itertools.product(rows, rows):
+            layers = np.rot90(cells[rng.integers(len(cells))], int(rng.integers(4)))
+            scene.paste(layers, rng.normal(centre, 0.08 * step), counted=counted, whole=False)
+
+    def _single_cell(self, scene: Scene, rows: np.ndarray) -> None:
         """A capture cropped around one cell, sometimes so tightly that no red cell is whole."""
-        layers = self._draw(scene, self._cells)
+        layers = self._draw(scene, rows)
         trim = max(
             int(len(layers) * scene.rng.uniform(-0.2, 0.22)), -(-(len(layers) - SIDE) // 2), 0
         )
@@ -212,7 +251,7 @@ class Scenes:
         centre, reach = rng.uniform(0, SIDE, 2), 0.0
         for _ in range(rng.integers(3, 14) if crowded else rng.integers(4)):
             # Sizes vary apart from the red cells, so that the scale is read from those.
-            layers = self._draw(scene, self._cells, rng.uniform(0.85, 1.12))
+            layers = self._draw(scene, self._cells, rng.uniform(0.75, 1.12))
             if faded:
                 layers = fade_cytoplasm(layers)
             radius = math.sqrt(layers[..., 3].sum() / 255 / math.pi)
