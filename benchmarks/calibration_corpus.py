@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from agent.datasets.labels import read_labels
+from agent.evaluation.cells import CellProvenance, LabelledCells
+from agent.evaluation.collect import collect, measure_scale
+from agent.evaluation.defaults import REHEARSAL
+from agent.inference.pipeline import Pipeline
 from agent.models.classifier import DEFAULTS
-from agent.pipeline import Pipeline
-from agent.site.cells import LabelledCells, Origin
-from agent.site.collect import collect, measure_scale
-from agent.site.defaults import REHEARSAL
-from agent.site.labels import read_labels
+from agent.models.outputs import NetworkOutputs
+from agent.system.files import atomic
 
 
 class Corpus:
@@ -41,22 +43,29 @@ class Corpus:
             stored = dict(archive)
         looks = zip(stored["scales"], stored["faults"], stored["appearances"], strict=True)
         return LabelledCells(
-            {key[7:]: array for key, array in stored.items() if key.startswith("member.")},
+            NetworkOutputs(named(stored, "member."), named(stored, "added.")),
             stored["labels"].tolist(),
             [patient or None for patient in stored["patients"].tolist()],
-            [Origin("", "", site, um, tuple(faults.split()), a, b"") for um, faults, a in looks],
+            [
+                CellProvenance("", "", site, um, tuple(faults.split()), a, b"")
+                for um, faults, a in looks
+            ],
         )
 
 
 def _save(file: Path, cells: LabelledCells) -> None:
-    partial = file.with_suffix(".partial.npz")
-    np.savez(
-        partial,
+    arrays = dict(
         labels=cells.labels,
         patients=[patient or "" for patient in cells.patients],
         scales=[origin.um_per_px for origin in cells.origins],
         faults=[" ".join(origin.faults) for origin in cells.origins],
         appearances=[origin.appearance for origin in cells.origins],
-        **{f"member.{member}": features for member, features in cells.features.items()},
+        **{f"member.{member}": features for member, features in cells.outputs.features.items()},
+        **{f"added.{name}": output for name, output in cells.outputs.added.items()},
     )
-    partial.replace(file)
+    with atomic(file) as partial, partial.open("wb") as stream:
+        np.savez(stream, **arrays)
+
+
+def named(arrays, prefix):
+    return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}

@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 
 from agent.config import Config
+from agent.evaluation.calibrate import fit_cells
+from agent.evaluation.cells import LabelledCells
+from agent.evaluation.defaults import read_rehearsal
+from agent.evaluation.figures import in_review, review_reasons
+from agent.inference.drift import DriftWatch, fit_limits
+from agent.inference.pipeline import Pipeline, open_pipeline
 from agent.models.classes import reported_class
-from agent.parallel import ordered_map
-from agent.pipeline import Pipeline, open_pipeline
-from agent.site.calibrate import fit_cells
-from agent.site.cells import LabelledCells
-from agent.site.defaults import read_rehearsal
-from agent.site.drift import DriftWatch, fit_limits
-from agent.site.figures import in_review, review_reasons
+from agent.system.parallel import ordered_map
 from benchmarks.calibration_corpus import Corpus
 from calibration.conformal import conformal_threshold
 from calibration.fit import Method
@@ -52,9 +52,9 @@ class Trial:
         self.fitted, self.fit = fit_cells(
             self.shipped, self.labelled, sites.rehearsal, sites.method
         )
-        self.prediction = self.fitted.predict(test.features)
+        self.prediction = self.fitted.predict(test.outputs)
         self.labels = np.array(self.fitted.classes)[self.prediction.labels]
-        self.sets = self.fitted.model.sets(self.prediction)
+        self.sets = self.fitted.model.predict_set(self.prediction)
         self.reasons = review_reasons(self.fitted, self.prediction, self.sets, test)
         self.review = in_review(self.reasons) | test.off_scale(scale)
 
@@ -76,7 +76,7 @@ class Trial:
 
     def threshold_only(self) -> dict[str, float]:
         """The published method: the shipped heads, and one threshold from the site's cells."""
-        own = self.shipped.predict(self.labelled.features).probabilities
+        own = self.shipped.predict(self.labelled.outputs).probabilities
         scores = 1 - own[self.labelled.truth(self.shipped.classes)]
         sets = 1 - self.prediction.shipped <= conformal_threshold(scores, 0.05)
         labels = np.array(self.shipped.classes)[self.prediction.shipped.argmax(1)]
@@ -89,11 +89,11 @@ class Trial:
 
     def drifting(self, cells: LabelledCells, random: Random) -> float:
         """The share of a stream of cells, a patient at a time, during which drift is reported."""
-        known = self.fitted.model.labelled
+        known = self.fitted.model.policy.labelled
         looks = np.array([origin.appearance for origin in self.labelled.origins])
         watch = DriftWatch(fit_limits(self.labelled.labels, looks))
         cells = cells[random.permutation(len(cells))[:1000]]
-        prediction = self.fitted.predict(cells.features)
+        prediction = self.fitted.predict(cells.outputs)
         novelty = np.where(known[prediction.labels], prediction.novelty, np.nan)
         reported = []
         for index in np.argsort(cells.patient_numbers(), kind="stable"):
@@ -148,7 +148,7 @@ class Sites:
         trial = self._barcelona_trial(random)
         rows = {}
         for alpha in ALPHAS:
-            sets = trial.fitted.model.sets(trial.prediction, alpha)
+            sets = trial.fitted.model.predict_set(trial.prediction, alpha)
             rows[f"α = {alpha}"] = trial.figures(trial.labels, sets, sets.sum(1) != 1)
         return rows
 
@@ -156,9 +156,9 @@ class Sites:
         trial = self._hopkins_trial(random)
         ours = trial.ours()
         strange = self.cells("hopkins", "unfamiliar")
-        prediction = trial.fitted.predict(strange.features)
+        prediction = trial.fitted.predict(strange.outputs)
         reasons = review_reasons(
-            trial.fitted, prediction, trial.fitted.model.sets(prediction), strange
+            trial.fitted, prediction, trial.fitted.model.predict_set(prediction), strange
         )
         blast = prediction.labels == trial.fitted.classes.index("blast")
         return {

@@ -8,7 +8,7 @@ import random
 import tempfile
 from pathlib import Path
 
-from agent.site.labels import read_labels
+from agent.datasets.labels import read_labels
 from benchmarks.interfaces import class_folders, measure
 
 

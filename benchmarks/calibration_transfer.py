@@ -8,10 +8,10 @@ import tempfile
 from pathlib import Path
 
 from agent.config import Config
-from agent.pipeline import open_pipeline
-from agent.site.collect import collect, measure_scale
-from agent.site.evaluate import finder_figures, measure_cells
-from agent.site.labels import read_labels
+from agent.datasets.labels import read_labels
+from agent.evaluation.collect import collect, measure_scale
+from agent.evaluation.evaluate import finder_figures, measure_cells
+from agent.inference.pipeline import open_pipeline
 from calibration.report import percent, with_interval
 
 FIVE = ("neutrophil", "lymphocyte", "monocyte", "eosinophil", "basophil")
@@ -50,8 +50,8 @@ def main() -> None:
             table, split = SETS[site]
             records = read_labels(options.corpus / table, site=site, split=split)
             found = collect(pipeline, records, {site: measure_scale(pipeline, records)})
-            if found.findings.frames:
-                finder = finder_figures(found.findings)
+            if found.matching.frames:
+                finder = finder_figures(found.matching)
                 print(
                     f"\nFinder on {site}: recall {with_interval(finder, 'recall')}, "
                     f"precision {with_interval(finder, 'precision')}"

@@ -20,11 +20,11 @@ from agent.dashboard.archive import Archive
 from agent.dashboard.database import DashboardDatabase, dashboard_folder
 from agent.dashboard.server import open_dashboard
 from agent.demo.smear import Microscope
-from agent.messages import Origin, image_id
+from agent.messages.schema import StationId, image_id
 from agent.models.gradcam import GradCam
-from tests.support.broker import Mosquitto
-from tests.support.browser import open_browser
-from tests.support.cases import Bench
+from harness.broker import Mosquitto
+from harness.browser import open_browser
+from harness.cases import Bench
 
 ROUNDS = 9
 OPENED_CELLS, OTHER_CELLS = 200, 20
@@ -48,7 +48,7 @@ def fill(state, stations, cases):
     with closing(DashboardDatabase(dashboard_folder(state))) as database, database.transaction():
         archive = Archive(database)
         for number in range(cases):
-            origin = Origin("north", f"bench-{number % stations}")
+            origin = StationId("north", f"bench-{number % stations}")
             own = {"station": origin.station, "case_id": f"H25-{number:05}", "seq": 0}
             flag = rng.choice(["positive", "possible", *["negative"] * 8])
             listed = case | own | {"flags": case["flags"] | {"any_blast": flag}}

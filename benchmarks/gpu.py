@@ -23,8 +23,8 @@ from agent.models.bundle import Bundle
 from agent.models.cpu import CpuBackend
 from agent.models.gpu.backend import TensorRTBackend
 from agent.models.gpu.engines import INPUT, engine_folder
-from agent.models.gpu.proof import draw_probes
-from agent.parallel import core_count
+from agent.models.gpu.parity import draw_probes
+from agent.system.parallel import core_count
 from build_engines.build import plan_engines
 from build_engines.report import build_with_progress
 

@@ -13,14 +13,14 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from agent.cases.book import Casebook
-from agent.classify import classify
+from agent.cases.store import CaseStore
 from agent.config import Config
-from agent.pipeline import open_pipeline
-from agent.site.labels import read_labels
+from agent.datasets.labels import read_labels
+from agent.inference.files import classify
+from agent.inference.pipeline import open_pipeline
 from agent.store.database import Database
-from agent.store.journal import Journal, scope_of
-from tests.support.broker import Mosquitto
+from agent.store.messages import MessageStore, scope_of
+from harness.broker import Mosquitto
 
 CASE_CELLS = 200
 
@@ -84,18 +84,18 @@ def store(records, scratch):
 
 def fill(config, cells, cases):
     with closing(Database(config.state)) as database:
-        casebook = Casebook(database, Journal(database), config)
+        case_store = CaseStore(database, MessageStore(database), config)
         for case in map(str, range(cases)):
-            with casebook.revising():
+            with case_store.revising():
                 for cell, image in cells:
                     own = cell.model_copy(update={"id": f"{case}-{cell.id}", "case_id": case})
-                    casebook.put_cell(own, scope_of(case, ""), image)
+                    case_store.put_cell(own, scope_of(case, ""), image)
 
 
 def training(records, scratch):
     from training.dataset import Dataset
-    from training.lessons import Lessons
     from training.recipe import load_recipe
+    from training.sampling import BatchSampler
 
     recipe = load_recipe("ensemble")
     with open_pipeline(Config(state=scratch)) as pipeline:
@@ -103,8 +103,8 @@ def training(records, scratch):
             began = time.perf_counter()
             sources = Dataset(records[:count], recipe, pipeline).sources(scratch / f"cut-{count}")
             report("training: reading and cutting", f"{count} cells", time.perf_counter() - began)
-    lessons, began = Lessons(sources, recipe), time.perf_counter()
-    drawn = sum(len(lessons.draw()[0]) for _ in range(10))
+    sampler, began = BatchSampler(sources, recipe), time.perf_counter()
+    drawn = sum(len(sampler.draw()[0]) for _ in range(10))
     report("training: augmenting", f"{drawn} cells", time.perf_counter() - began)
 
 

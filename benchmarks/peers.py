@@ -15,11 +15,11 @@ import openvino
 import torch
 import torchvision
 
-from agent.parallel import core_count
-from agent.pipeline import BATCH_CELLS
+from agent.inference.batching import BATCH_CELLS
+from agent.system.parallel import core_count
 from agent.vision.crop import cut_square
 from agent.vision.finder import Finder
-from agent.vision.scale import look_at
+from agent.vision.scale import run_at_scale
 
 ARCHITECTURES = ("mobilenet_v3_large", "efficientnet_b0", "shufflenet_v2_x1_0")
 PASSES = 20
@@ -134,7 +134,7 @@ def plain_field_script(pipeline, um_per_px):
 
     def work(files):
         for frame in map(_Decoded, files):
-            look = look_at(frame, finder, um_per_px)
+            look = run_at_scale(frame, finder, um_per_px)
             for x, y in look.reading.cells()[:, :2] / look.zoom:
                 side = manifest.crop_um / um_per_px
                 pipeline.embed(cut_square(frame.pixels(), x, y, side, manifest.input_px)[None])

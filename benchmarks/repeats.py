@@ -9,33 +9,13 @@ import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
 
-import cv2
 import numpy as np
 
-from agent.cases.repeats import Atlas
+from agent.cases.repeats import RepeatIndex
 from agent.config import Config
-from agent.pipeline import open_pipeline
+from agent.inference.pipeline import open_pipeline
 from agent.vision.frame import Frame
-
-
-def add_field(atlas, survey, width, name):
-    view = atlas.view_of(survey, width)
-    merged = atlas.repeats(view).earlier_ids
-    view.ids = [merged.get(index, f"{name}-{index}") for index in range(len(view.cells))]
-    atlas.add(view)
-    return merged
-
-
-def photograph(pixels, corner, size, rng):
-    """A window of a field, with its own focus, exposure, colour, vignette, noise and JPEG."""
-    (left, top), (width, height) = corner, size
-    window = pixels[top : top + height, left : left + width].astype(np.float32)
-    window = cv2.GaussianBlur(window, (0, 0), rng.uniform(0.3, 0.004 * width))
-    across, down = np.linspace(-1, 1, width), np.linspace(-1, 1, height)[:, None]
-    light = (1 - 0.08 * (across**2 + down**2))[..., None] * rng.uniform(0.95, 1.05, 3)
-    window = window * light * rng.uniform(0.85, 1.05) + rng.normal(0, 3, window.shape)
-    bgr = np.clip(window, 0, 255).astype(np.uint8)[..., ::-1]
-    return Frame(cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes())
+from harness.repeats import add_field, merges_within, photograph
 
 
 def overlapping_pairs(pipeline, files, seed=0):
@@ -47,23 +27,23 @@ def overlapping_pairs(pipeline, files, seed=0):
         full = np.array(pixels.shape[1::-1])
         size = (full * 0.69).astype(int)
         corners = rng.integers(0, full - size + 1, (2, 2))
-        atlas, surveys = Atlas(), []
+        repeat_index, detected_frames = RepeatIndex(), []
         for corner in corners:
-            usual = surveys[0].um_per_px if surveys else None
-            surveys.append(
+            usual = detected_frames[0].um_per_px if detected_frames else None
+            detected_frames.append(
                 pipeline.analyse(
                     photograph(pixels, corner, size, rng), usual_um_per_px=usual
-                ).survey
+                ).detected
             )
-        if not all(survey.sightings for survey in surveys):
+        if not all(detected.detections for detected in detected_frames):
             continue
-        add_field(atlas, surveys[0], size[0], "first")
-        merged = add_field(atlas, surveys[1], size[0], "second")
+        add_field(repeat_index, detected_frames[0], size[0], "first")
+        merged = add_field(repeat_index, detected_frames[1], size[0], "second")
         dx, dy = corners[1] - corners[0]
-        for index, seen in enumerate(surveys[1].sightings):
+        for index, seen in enumerate(detected_frames[1].detections):
             same = [
                 f"first-{other}"
-                for other, was in enumerate(surveys[0].sightings)
+                for other, was in enumerate(detected_frames[0].detections)
                 if np.hypot(seen.x + dx - was.x, seen.y + dy - was.y)
                 < max(seen.diameter, was.diameter) / 2
             ]
@@ -71,21 +51,6 @@ def overlapping_pairs(pipeline, files, seed=0):
             tally["merged"] += merged.get(index) in same
             tally["wrong"] += index in merged and merged[index] not in same
     return tally
-
-
-def merges_within(pipeline, files):
-    """Pairs of (file, x, y) that were merged when these captures were made one case."""
-    atlas, pairs, places, usual = Atlas(), [], {}, None
-    for file in files:
-        frame = Frame.read(file)
-        survey = pipeline.survey(frame, usual_um_per_px=usual)
-        usual = usual or survey.measured_um_per_px
-        for index, seen in enumerate(survey.sightings):
-            places[f"{file}-{index}"] = str(file), round(seen.x), round(seen.y)
-        if survey.sightings:
-            merged = add_field(atlas, survey, frame.width, file)
-            pairs += [(places[f"{file}-{index}"], places[was]) for index, was in merged.items()]
-    return pairs
 
 
 def read_table(file):

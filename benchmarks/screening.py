@@ -13,13 +13,13 @@ import numpy as np
 
 from agent.cases.differential import Differential, Tally
 from agent.cases.screening import screen
-from agent.cases.settings import ScreeningSettings
 from agent.config import Config
+from agent.config.cases import ScreeningSettings
+from agent.evaluation.calibrate import fit_cells
+from agent.evaluation.cells import LabelledCells
+from agent.evaluation.defaults import read_rehearsal
+from agent.inference.pipeline import open_pipeline
 from agent.models.classes import reported_class
-from agent.pipeline import open_pipeline
-from agent.site.calibrate import fit_cells
-from agent.site.cells import LabelledCells
-from agent.site.defaults import read_rehearsal
 from benchmarks.calibration_corpus import Corpus
 
 SETTINGS = ScreeningSettings()
@@ -72,12 +72,12 @@ def as_published(classifier, cells):
     """As much of each cell's message as a case's count reads."""
     return [
         SimpleNamespace(
-            **vars(verdict),
-            review=bool(verdict.review_reasons or origin.faults),
+            **vars(prediction),
+            review=bool(prediction.review_reasons or origin.faults),
             standing="counted",
             reviewed_by=None,
         )
-        for verdict, origin in zip(classifier(cells.features), cells.origins, strict=True)
+        for prediction, origin in zip(classifier(cells.outputs), cells.origins, strict=True)
     ]
 
 
@@ -91,7 +91,7 @@ def true_flags(labels):
 def screener(pipeline, labelled, test):
     """From `test` cells to their case's flags, at a site that has calibrated on `labelled`."""
     fitted, fit = fit_cells(pipeline.shipped, labelled, read_rehearsal(pipeline.bundle))
-    covered = set(np.array(fitted.classes)[fit.model.ranks > 0].tolist())
+    covered = set(np.array(fitted.classes)[fit.claimed].tolist())
     messages = as_published(fitted, test)
 
     def flags(cells):

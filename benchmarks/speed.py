@@ -22,13 +22,13 @@ import psutil
 import agent
 import calibration
 from agent.config import Config
-from agent.pipeline import open_pipeline
-from agent.site.labels import read_labels
+from agent.datasets.labels import read_labels
+from agent.inference.pipeline import open_pipeline
 from agent.vision.finder import Finder
 from agent.vision.frame import Frame
 from agent.vision.scale import find_scale
 from benchmarks import peers
-from benchmarks.soak import laboratory
+from harness.soak import laboratory
 
 ROUNDS = 5
 RVPBS_UM_PER_PX = 0.016
@@ -188,7 +188,7 @@ def finding(pipeline, images):
         ratios = []
         for file in files[:60]:
             frame = Frame.read(file)
-            scale = pipeline.survey(frame).um_per_px
+            scale = pipeline.detector(frame).um_per_px
             began = time.perf_counter()
             find_scale(frame, finder, scale).reading.cells()
             ratios.append((time.perf_counter() - began) / peers.bare_decoding([file]))

@@ -7,20 +7,18 @@ import argparse
 import tempfile
 import time
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
 
 from agent.config import Config
-from agent.models.additions import Rule
+from agent.datasets.labels import read_labels
+from agent.evaluation.cells import LabelledCells
+from agent.inference.pipeline import open_pipeline
 from agent.models.classes import IMMATURE, UNCOUNTED, reported_class
-from agent.models.maturity import MATURITY, MATURITY_HEADS, combine
-from agent.models.tandem import START, answer_key
-from agent.pipeline import open_pipeline
-from agent.site.cells import LabelledCells
-from agent.site.labels import read_labels
+from agent.models.postprocessors.maturity import MATURITY_HEADS, combine
+from agent.models.postprocessors.plans import Rule
 from agent.vision.frame import Frame
 from benchmarks.calibration_corpus import Corpus
 from benchmarks.screening import HEALTHY, SITES
@@ -45,7 +43,7 @@ def truth_of(cells):
 
 
 def labels_by(classifier, cells):
-    return np.array(classifier.classes)[classifier.predict(cells.features).labels]
+    return np.array(classifier.classes)[classifier.predict(cells.outputs).labels]
 
 
 def of_seven_classes(records):
@@ -65,10 +63,8 @@ def normal_crops(corpus):
             for name, percent in HEALTHY.items()
             for record in [r for r in records if reported_class(r.label) == name][: 2 * percent]
         ]
-        centred = (
-            pipeline.survey(f, um_per_px=0.1, centres=[(f.width / 2, f.height / 2)]) for f in frames
-        )
-        return [survey.sightings[0].crop[None] for survey in centred]
+        centred = (pipeline.detector(f, um_per_px=0.1, centres=[f.centre]) for f in frames)
+        return [detected.detections[0].crop[None] for detected in centred]
 
 
 def milliseconds(work, crops):
@@ -91,7 +87,7 @@ def report_reactive(name, classifier, cells):
         f"precision {found.sum() / (said[seven] == REACTIVE).sum():.3f}, "
         f"accuracy {np.mean((said == truth)[seven]):.1%}"
     )
-    probabilities = classifier.predict(cells.features).probabilities[seven]
+    probabilities = classifier.predict(cells.outputs).probabilities[seven]
     own = np.array(classifier.classes) == REACTIVE
     odds = probabilities[:, own][:, 0] / probabilities[:, ~own].max(1)
     hits = np.cumsum(truth[seven][np.argsort(-odds)] == REACTIVE)
@@ -108,12 +104,12 @@ def report_reactive(name, classifier, cells):
 def joined(name, bundle, options, crops):
     with serving(bundle) as pipeline:
         cells = Corpus(pipeline, options.corpus, options.cache).cells("hopkins", "test")
-        report_reactive("ensemble", replace(pipeline.shipped, tandem=None), cells)
+        report_reactive("ensemble", pipeline.shipped.with_post_processors(()), cells)
         report_reactive(name, pipeline.shipped, cells)
         print(f"  {cost(pipeline, crops)} a cell")
         plan = pipeline.bundle.manifest.tandem
         if plan and plan.network:
-            asked = [crop for crop in crops if pipeline.embed(crop)[answer_key(START)].any()]
+            asked = [crop for crop in crops if pipeline.embed(crop).added["tandem"]["start"].any()]
             stages = milliseconds(lambda c: pipeline.backend.run([plan.network], c), crops[:30])
             print(f"  {len(asked)} of {len(crops)} cells are in question, at {stages:.1f} ms each")
 
@@ -134,7 +130,10 @@ def bagging(options, crops):
     with serving(options.bagging) as pipeline:
         cells = third_of_test(pipeline, options)
         cells = cells[~np.isin(truth_of(cells), UNCOUNTED)]
-        truth, answers = np.isin(truth_of(cells), IMMATURE), cells.features[MATURITY]
+        truth, answers = (
+            np.isin(truth_of(cells), IMMATURE),
+            cells.outputs.added["maturity"]["heads"],
+        )
         arrays, plan = pipeline.bundle.arrays(MATURITY_HEADS), pipeline.bundle.manifest.maturity
         frozen = answers[:, : len(arrays[f"{plan.networks[0]}.output.bias"])]
         said = {"one head": frozen[:, 0], "the frozen network's bag": frozen.mean(1)}

@@ -7,12 +7,12 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent.config.inference import InferenceSettings
 from agent.models.bundle import Bundle
 from agent.models.gpu.engines import EngineSet
 from agent.models.gpu.libraries import COMPILE_WITHOUT_GPU, GpuError, find_gpu, load_tensorrt
-from agent.models.gpu.proof import Proof
+from agent.models.gpu.parity import ParityCheck
 from agent.models.gpu.runner import forget_locals, open_runner
-from agent.models.gpu.settings import InferenceSettings
 from build_engines.compiler import OnProgress, Route, compile_engine, routes
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 class Outcome:
     path: Path
     route: Route | None  # None: the engine was current
-    error: float | None  # against FP32. None: not proven
+    error: float | None  # against FP32. None: not checked
 
 
 def plan_engines(
@@ -41,16 +41,16 @@ def plan_engines(
 
 
 def ensure_engine(
-    engines: EngineSet, network: str, *, prove: bool, progress: OnProgress = lambda share: None
+    engines: EngineSet, network: str, *, check: bool, progress: OnProgress = lambda share: None
 ) -> Outcome:
-    """Keep the engine if it is current and passes its proof; else build one that does."""
-    proof = Proof(engines, network) if prove else None
+    """Keep the engine if it is current and passes its parity check; else build one that does."""
+    parity = ParityCheck(engines, network) if check else None
 
     def measure(plan: bytes) -> float | None:
-        if proof is None:
+        if parity is None:
             return None
         with open_runner(engines, {network: plan}) as runner:
-            return proof.check(runner)
+            return parity.check(runner)
 
     file = engines.engine(network)
     with _sole_writer(engines.folder):

@@ -9,7 +9,7 @@ from agent.models.gpu.engines import EngineSet
 from build_engines.build import ensure_engine
 
 
-def build_with_progress(engines: EngineSet, *, prove: bool) -> None:
+def build_with_progress(engines: EngineSet, *, check: bool) -> None:
     console = Console(markup=False, highlight=False, soft_wrap=True)
     console.print(f"{engines.tensorrt}; {engines.gpu.description if engines.gpu else 'no GPU'}")
     columns = (*Progress.get_default_columns()[:3], TimeElapsedColumn())
@@ -21,8 +21,8 @@ def build_with_progress(engines: EngineSet, *, prove: bool) -> None:
 
         for network in engines.networks:
             task = bars.add_task(network, total=1)
-            outcome = ensure_engine(engines, network, prove=prove, progress=partial(show, task))
+            outcome = ensure_engine(engines, network, check=check, progress=partial(show, task))
             bars.remove_task(task)
             origin = f"built ({outcome.route.value})" if outcome.route else "current"
-            proof = "not run" if outcome.error is None else f"within {outcome.error:.2%} of FP32"
-            console.print(f"{network}: {origin}, {proof}: {outcome.path}")
+            parity = "not run" if outcome.error is None else f"within {outcome.error:.2%} of FP32"
+            console.print(f"{network}: {origin}, {parity}: {outcome.path}")

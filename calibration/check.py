@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from calibration.conformal import cells_needed
-from calibration.fit import Fit, Method
+from calibration.fit import Fit
 from calibration.metrics import confusion, exact_interval, kappa
 from calibration.novelty import MIN_CELLS
 
@@ -13,11 +13,12 @@ MIN_KAPPA = 0.4
 COVERAGE_SLACK = 0.05  # below nominal, before coverage across folds counts as a failure
 
 
-def failures(fit: Fit, classes: Sequence[str], method: Method) -> list[str]:
+def failures(fit: Fit, classes: Sequence[str]) -> list[str]:
     """A sentence for each reason to refuse the calibration."""
-    held_out, truth = fit.model.held_out, fit.model.held_out.label
+    conformal, method = fit.model.conformal, fit.method
+    truth = conformal.scores.label
     counts = np.bincount(truth, minlength=len(classes))
-    if not fit.model.ranks.any():
+    if not conformal.has_threshold.any():
         needed = cells_needed(method.alpha)
         short = [f"{c} needs {needed - n} more" for c, n in zip(classes, counts, strict=True) if n]
         return [
@@ -25,7 +26,9 @@ def failures(fit: Fit, classes: Sequence[str], method: Method) -> list[str]:
             *short,
             *(
                 f"{name} needs cells of another patient"
-                for name, labelled, n in zip(classes, fit.model.labelled, counts, strict=True)
+                for name, labelled, n in zip(
+                    classes, fit.model.policy.labelled, counts, strict=True
+                )
                 if labelled and not n
             ),
         ]
@@ -47,11 +50,11 @@ def failures(fit: Fit, classes: Sequence[str], method: Method) -> list[str]:
         "the shipped model calls most cells of each the other"
         for first, second in np.argwhere(np.triu(mostly & mostly.T, 1))
     ]
-    covered = fit.sets(method.alpha)[np.arange(len(truth)), truth][fit.model.ranks[truth] > 0]
-    interval = exact_interval(int(covered.sum()), len(covered))
-    if interval and interval[1] < 1 - method.alpha - COVERAGE_SLACK:
+    covered = fit.held_out_sets()[np.arange(len(truth)), truth][conformal.has_threshold[truth]]
+    if exact_interval(int(covered.sum()), len(covered))[1] < 1 - method.alpha - COVERAGE_SLACK:
+        patients = len(np.unique(conformal.scores.patient))
         problems.append(
-            f"thresholds from some of the {len(np.unique(held_out.patient))} patients covered only "
+            f"thresholds from some of the {patients} patients covered only "
             f"{covered.mean():.0%} of the others' cells: label cells of more patients"
         )
     return problems

@@ -1,7 +1,12 @@
-"""Conformal prediction with the score 1 − p(true class)."""
+"""Step two of three: from probabilities to prediction sets with a guarantee.
+
+The score is 1 − p(true class): LAC (Sadinle, Lei and Wasserman 2019). Each class has its own
+threshold: Mondrian conformal prediction (Vovk et al. 2003). With one fold the method is split
+conformal prediction, and with several it is cross-conformal prediction (Vovk 2015).
+"""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 
@@ -27,7 +32,7 @@ def conformal_threshold(scores: np.ndarray, alpha: float) -> float:
 def effective_size(values: np.ndarray, patients: np.ndarray) -> float:
     """How many independent cells these are worth, given how alike one patient's values are.
 
-    This is Kish's design effect, with the intraclass correlation of the values' ranks.
+    This is the design effect (Kish 1965), with the intraclass correlation of the values' ranks.
     """
     _, patient, sizes = np.unique(patients, return_inverse=True, return_counts=True)
     cells, groups = len(values), len(sizes)
@@ -37,26 +42,31 @@ def effective_size(values: np.ndarray, patients: np.ndarray) -> float:
     means = np.bincount(patient, ranks) / sizes
     between = (sizes * (means - ranks.mean()) ** 2).sum() / (groups - 1)
     within = ((ranks - means[patient]) ** 2).sum() / (cells - groups)
-    company = (sizes**2).sum() / cells
-    typical = (cells - company) / (groups - 1)
-    likeness = max(0.0, (between - within) / (between + (typical - 1) * within))
-    return float(cells / (1 + (company - 1) * likeness))
+    mean_cluster_size = (sizes**2).sum() / cells
+    typical = (cells - mean_cluster_size) / (groups - 1)
+    icc = max(0.0, (between - within) / (between + (typical - 1) * within))
+    return float(cells / (1 + (mean_cluster_size - 1) * icc))
 
 
 @dataclass(frozen=True)
-class HeldOut:
-    """Cells that were scored by a head which had not seen them, one head for each fold.
-
-    A class enters a new cell's set when enough held-out cells fitted their own class no better
-    than the new cell fits this one, each comparison made by the held-out cell's own head. That
-    is cross-conformal prediction. With one fold it is split conformal prediction.
-    """
+class CalibrationScores:
+    """Cells that were scored by a head which had not seen them, one head for each fold."""
 
     probability: np.ndarray  # of the cell's true class
     label: np.ndarray
     fold: np.ndarray
     patient: np.ndarray
     pool: np.ndarray  # for each class, the group of classes that share its threshold
+
+    @classmethod
+    def none(cls, classes: int) -> "CalibrationScores":
+        nothing = np.zeros(0, int)
+        return cls(np.zeros(0), nothing, nothing, nothing, np.arange(classes))
+
+    def __getitem__(self, cells: np.ndarray) -> "CalibrationScores":
+        parts = self.probability, self.label, self.fold, self.patient
+        probability, label, fold, patient = (part[cells] for part in parts)
+        return CalibrationScores(probability, label, fold, patient, self.pool)
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -72,29 +82,14 @@ class HeldOut:
     def shares_patients(self) -> bool:
         return len(np.unique(self.patient)) < len(self.patient)
 
-    def ranks(self, alpha: float) -> np.ndarray:
-        """Each class's rank; 0 where its cells are too few."""
-        ranks = np.array([conformal_rank(cells, alpha) for cells in self.counts.tolist()])
-        return np.where(ranks <= self.counts, ranks, 0)
+    def rank_counts(self, probabilities: np.ndarray) -> np.ndarray:
+        """(cells, classes): how many of these cells conform no better to their own class.
 
-    def sets(self, probabilities: np.ndarray, ranks: np.ndarray) -> np.ndarray:
-        """(cells, classes) membership, from (cells, folds, classes) probabilities."""
-        return (self.no_better(probabilities) > self.counts - ranks) & (ranks > 0)
-
-    def no_better(self, probabilities: np.ndarray) -> np.ndarray:
-        """For each cell and class, how many held-out cells fitted no better."""
+        Each comparison is by that cell's own head, from (cells, folds, classes) probabilities.
+        """
         start = self._key(np.arange(probabilities.shape[1])[:, None], self.pool, 0.0)
         below = np.searchsorted(self._sorted, start + probabilities, side="right")
         return (below - np.searchsorted(self._sorted, start)).sum(1)
-
-    def lower_bounds(self, alpha: float, confidence: float = 0.95) -> np.ndarray:
-        """Coverage that this one calibration reaches with `confidence`; NaN if none is claimed."""
-        from scipy.special import betaincinv
-
-        ranks = self.ranks(alpha)
-        share = np.where(ranks > 0, ranks / (self.counts + 1), np.nan)
-        size = self.effective_counts + 1
-        return betaincinv(share * size, (1 - share) * size, 1 - confidence)
 
     @cached_property
     def _sorted(self) -> np.ndarray:
@@ -103,3 +98,55 @@ class HeldOut:
     def _key(self, fold: np.ndarray, pool: np.ndarray, value: np.ndarray | float) -> np.ndarray:
         """Lays every fold's and pool's probabilities end to end, so that one search serves all."""
         return 2.0 * (fold.astype(np.int64) * len(self.pool) + pool) + value
+
+
+@dataclass(frozen=True)
+class MondrianPredictor:
+    scores: CalibrationScores
+    alpha: float
+
+    def at(self, alpha: float | None) -> "MondrianPredictor":
+        return self if alpha is None else replace(self, alpha=alpha)
+
+    @cached_property
+    def ranks(self) -> np.ndarray:
+        return np.array([conformal_rank(n, self.alpha) for n in self.scores.counts.tolist()])
+
+    @cached_property
+    def has_threshold(self) -> np.ndarray:
+        """For each class, whether it has enough cells. Without one it enters no conformal set."""
+        return self.ranks <= self.scores.counts
+
+    def predict_set(
+        self, probabilities: np.ndarray, among: CalibrationScores | None = None
+    ) -> np.ndarray:
+        """(cells, classes) membership, from (cells, folds, classes) probabilities.
+
+        `among` compares them with other scores than the predictor's, at the same quantile.
+        """
+        among = among or self.scores
+        mid_p_value = (among.rank_counts(probabilities) + 0.5) / (among.counts + 1)
+        return (mid_p_value >= 1 - self.ranks / (self.scores.counts + 1)) & self.has_threshold
+
+    def held_out_sets(self, probabilities: np.ndarray) -> np.ndarray:
+        """The scored cells' own sets, from their (cells, 1, classes) probabilities.
+
+        Each is by the other folds' scores, which shows what a change of patient does, unless
+        those are fewer than half of the class's.
+        """
+        folds = self.scores.fold
+        pooled = replace(self.scores, fold=np.zeros_like(folds))
+        sets = self.predict_set(probabilities, pooled)
+        for fold in np.unique(folds):
+            own, others = folds == fold, pooled[folds != fold]
+            by_others = self.predict_set(probabilities[own], others)
+            sets[own] = np.where(2 * others.counts >= pooled.counts, by_others, sets[own])
+        return sets
+
+    def lower_bounds(self, confidence: float = 0.95) -> np.ndarray:
+        """Coverage that this one calibration reaches with `confidence` (Vovk 2012), or NaN."""
+        from scipy.special import betaincinv
+
+        share = np.where(self.has_threshold, self.ranks / (self.scores.counts + 1), np.nan)
+        size = self.scores.effective_counts + 1
+        return betaincinv(share * size, (1 - share) * size, 1 - confidence)

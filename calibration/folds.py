@@ -2,6 +2,8 @@
 
 import numpy as np
 
+FOLDS = 5
+
 
 def assign_folds(labels: np.ndarray, patients: np.ndarray, count: int) -> np.ndarray:
     """Each cell's fold, with every class spread as evenly as whole patients allow.

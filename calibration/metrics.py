@@ -10,22 +10,20 @@ ALPHAS = (0.05, 0.10, 0.20)
 Figures = dict[str, Any]
 
 
-def exact_interval(hits: int, total: int) -> list[float] | None:
-    """The Clopper-Pearson 95% interval."""
-    from scipy.special import betaincinv
+def exact_interval(hits: int, total: int) -> tuple[float, float]:
+    """The 95% interval of a share (Clopper and Pearson 1934)."""
+    from scipy.special import betaincinv  # a third of the time that the daemon takes to start
 
-    if not total:
-        return None
-    low = betaincinv(hits, total - hits + 1, 0.025) if hits else 0
+    low = betaincinv(hits, total - hits + 1, 0.025) if hits > 0 else 0
     high = betaincinv(hits + 1, total - hits, 0.975) if hits < total else 1
-    return [float(low), float(high)]
+    return float(low), float(high)
 
 
 def rate(name: str, hits: np.ndarray) -> Figures:
     """The share of `hits` that are true, with its interval."""
     return {
         name: float(hits.mean()) if len(hits) else None,
-        f"{name}_interval": exact_interval(int(hits.sum()), len(hits)),
+        f"{name}_interval": list(exact_interval(int(hits.sum()), len(hits))) if len(hits) else None,
     }
 
 

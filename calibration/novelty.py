@@ -1,4 +1,4 @@
-"""How unlike the known cells of its class a cell is."""
+"""How unlike the known cells of its class a cell is: its distance from their prototype."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ def directions(features: Features) -> np.ndarray:
 @dataclass(frozen=True)
 class Prototypes:
     centres: np.ndarray  # (classes, width) unit vectors
-    reach: np.ndarray  # the cosine distance beyond which a cell is unfamiliar; inf if unknown
+    radius: np.ndarray  # the cosine distance beyond which a cell is unfamiliar; inf if unknown
 
     @classmethod
     def unknown(cls, classes: int, width: int) -> "Prototypes":
@@ -27,22 +27,22 @@ class Prototypes:
 
     def novelty(self, features: Features, labels: np.ndarray) -> np.ndarray:
         """Above 1, a cell is unfamiliar for its label."""
-        return (1 - (directions(features) * self.centres[labels]).sum(1)) / self.reach[labels]
+        return (1 - (directions(features) * self.centres[labels]).sum(1)) / self.radius[labels]
 
     def refitted(self, features: Features, labels: np.ndarray, folds: np.ndarray) -> "Prototypes":
         """New centres for the classes that have enough cells here. The others are kept."""
-        centres, reach, ratios = self.centres.copy(), self.reach.copy(), []
+        centres, radius, ratios = self.centres.copy(), self.radius.copy(), []
         fitted = np.flatnonzero(np.bincount(labels[labels >= 0]) >= MIN_CELLS)
         for label in fitted:
             cells, fold = directions([x[labels == label] for x in features]), folds[labels == label]
             centres[label] = _unit(cells.sum(0))
             distances = _held_out_distances(cells, fold)
-            reach[label] = max(float(np.median(distances)), 1e-4)
-            ratios.append(distances / reach[label])
+            radius[label] = max(float(np.median(distances)), 1e-4)
+            ratios.append(distances / radius[label])
         if ratios:
             # One multiple of each class's typical distance: a class alone has too short a tail.
-            reach[fitted] *= max(1, np.quantile(np.concatenate(ratios), 1 - FALSE_ALARMS))
-        return Prototypes(centres, reach)
+            radius[fitted] *= max(1, np.quantile(np.concatenate(ratios), 1 - FALSE_ALARMS))
+        return Prototypes(centres, radius)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -1,4 +1,7 @@
-"""Scaling logits so that the ensemble's probabilities mean what they say."""
+"""Scaling logits so that the ensemble's probabilities mean what they say.
+
+With one head this is temperature scaling (Guo et al. 2017).
+"""
 
 import numpy as np
 from scipy.optimize import minimize

@@ -5,7 +5,11 @@ from pathlib import Path
 import pytest
 
 from agent.config import Config
-from agent.pipeline import open_pipeline
+from agent.demo.smear import Microscope
+from agent.inference.pipeline import open_pipeline
+from harness.broker import MOSQUITTO, Mosquitto
+from harness.browser import CHROMIUM, DRIVER, open_browser
+from harness.station import Station
 
 SAMPLE = Path(__file__).parents[2] / "shared/data/sample"
 
@@ -41,3 +45,50 @@ def agent():
         return done
 
     return run
+
+
+@pytest.fixture
+def mosquitto(tmp_path):
+    """Not yet started."""
+    if MOSQUITTO is None:
+        pytest.skip("needs Mosquitto (apt install mosquitto)")
+    broker = Mosquitto(tmp_path / "mosquitto")
+    yield broker
+    broker.close()
+
+
+@pytest.fixture
+def station(tmp_path):
+    made = Station(tmp_path / "station")
+    yield made
+    made.kill()
+
+
+@pytest.fixture
+def heard(mosquitto, station):
+    """A subscriber to the running broker that `station` publishes to."""
+    station.configure(broker=mosquitto.start().url)
+    return mosquitto.subscribe()
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    if not (CHROMIUM and DRIVER):
+        pytest.skip("needs Chromium and its driver (apt install chromium chromium-driver)")
+    with open_browser() as opened:
+        yield opened
+
+
+@pytest.fixture
+def browser(chromium):
+    chromium.presses = 0
+    yield chromium
+    chromium.driver.get("about:blank")
+    chromium.errors()
+
+
+@pytest.fixture(scope="session")
+def pictures():
+    """JPEG files of different drawn cells, one each."""
+    microscope, labels = Microscope(7), ("neutrophil", "lymphocyte", "monocyte", "eosinophil")
+    return [microscope.single_cell(label, 360).jpeg() for label in labels * 27]

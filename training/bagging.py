@@ -10,17 +10,17 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from agent.errors import UserError
-from agent.models.additions import MaturityPlan
 from agent.models.bundle import pack_arrays
 from agent.models.classes import IMMATURE
-from agent.models.maturity import MATURITY_HEADS
+from agent.models.postprocessors.maturity import MATURITY_HEADS
+from agent.models.postprocessors.plans import MaturityPlan
 from training.classifiers import new_network
 from training.export import export_graph
 from training.heads import BATCH, Standardised, embed_examples, member_features
 from training.job import Job
-from training.lessons import Lessons, with_taught_classes
 from training.loop import optimise
 from training.recipe import BaggingRecipe
+from training.sampling import BatchSampler, with_taught_classes
 
 UNITS = 256
 
@@ -64,10 +64,10 @@ def train_bagging(recipe: BaggingRecipe, job: Job) -> str:
         raise UserError("bagging needs `train` cells that are mature, and some that are immature")
     if base.manifest.maturity:
         raise UserError(f"{base.folder} already has bagged heads: start from one without")
-    lessons, name = Lessons(job.sources, recipe), recipe.network.architecture
+    sampler, name = BatchSampler(job.sources, recipe), recipe.network.architecture
     if name in base.manifest.networks or name in base.manifest.members:
         raise UserError(f"{base.folder} already has a network or member called {name}")
-    network = new_network(recipe.network, 1).to(lessons.device).eval()
+    network = new_network(recipe.network, 1).to(sampler.device).eval()
     members = tuple(base.manifest.members) if recipe.member_heads else ()
     own_features = member_features(job.base)
 
@@ -75,8 +75,8 @@ def train_bagging(recipe: BaggingRecipe, job: Job) -> str:
         pooled = {name: network.trunk(images).mean(dim=(2, 3))}
         return pooled | (own_features(images) if members else {})
 
-    examples = embed_examples(lessons, embed, 0, job.work / "examples.pt")
-    admitted = lessons.admitted[examples.rows]
+    examples = embed_examples(sampler, embed, 0, job.work / "examples.pt")
+    admitted = sampler.admitted[examples.rows]
     truth, other = admitted[:, immature].any(1), admitted[:, np.logical_not(immature)].any(1)
     known = truth != other
     arrays: dict[str, np.ndarray] = {}

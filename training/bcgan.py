@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from agent.site.synthetic import SYNTHETIC_PX, marked
+from agent.datasets.synthetic import SYNTHETIC_PX, marked
 from training.job import Job
-from training.lessons import Lessons, with_taught_classes
 from training.loop import optimise
 from training.recipe import BcganRecipe
+from training.sampling import BatchSampler, with_taught_classes
 
 NOISE = 96
 SMALLEST_PX = 4
@@ -67,16 +67,16 @@ def variety(images: Tensor) -> Tensor:
 
 def train_bcgan(recipe: BcganRecipe, job: Job) -> str:
     recipe = with_taught_classes(recipe, job.sources)
-    lessons = Lessons(job.sources, recipe)
+    sampler = BatchSampler(job.sources, recipe)
     torch.manual_seed(0)
     widths = [recipe.width << n for n in range((recipe.input_px // SMALLEST_PX).bit_length() - 1)]
-    generator = Generator(len(recipe.classes), widths[::-1]).to(lessons.device)
-    critic = Critic(len(recipe.classes), widths).to(lessons.device)
+    generator = Generator(len(recipe.classes), widths[::-1]).to(sampler.device)
+    critic = Critic(len(recipe.classes), widths).to(sampler.device)
 
     def losses(_step: int) -> Iterator[Tensor]:
-        rows = torch.multinomial(lessons.chances, lessons.batch // 2, replacement=True)
-        labels = lessons.admitted[rows].float().multinomial(1)[:, 0].repeat(2)
-        upright = lessons.plain(rows).rot90(int(torch.randint(4, ())), (2, 3))
+        rows = torch.multinomial(sampler.chances, sampler.batch // 2, replacement=True)
+        labels = sampler.admitted[rows].float().multinomial(1)[:, 0].repeat(2)
+        upright = sampler.plain(rows).rot90(int(torch.randint(4, ())), (2, 3))
         real, drawn = torch.cat([upright, upright.rot90(1, (2, 3))]), generator(labels)
         # Left alone, the generator settles on one picture a class.
         sameness = (variety(real) - variety(drawn)).relu().mean()
@@ -92,13 +92,13 @@ def train_bcgan(recipe: BcganRecipe, job: Job) -> str:
         "bcgan",
         both,
         [group],
-        steps=lessons.steps(recipe.epochs),
+        steps=sampler.steps(recipe.epochs),
         losses=losses,
         checkpoint=job.work / "bcgan.pt",
     )
     torch.manual_seed(0)
     for index, name in enumerate(recipe.classes):
-        labels = torch.full((recipe.images_per_class,), index, device=lessons.device)
+        labels = torch.full((recipe.images_per_class,), index, device=sampler.device)
         write_images(generator, labels, job.out / name)
     return f"{recipe.images_per_class} synthetic images of each of {len(recipe.classes)} classes"
 

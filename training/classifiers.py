@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from agent.errors import UserError
-from training.lessons import Lessons
 from training.loop import mixed_precision, optimise, parameter_groups
 from training.networks import CellNetwork, build_network
 from training.recipe import ClassifierRecipe, NetworkRecipe
+from training.sampling import BatchSampler
 
 TEACHER_TEMPERATURE = 2.0
 
@@ -33,16 +33,16 @@ def new_network(recipe: NetworkRecipe, classes: int) -> CellNetwork:
     return network
 
 
-def fit_teacher(lessons: Lessons, recipe: ClassifierRecipe, work: Path) -> CellNetwork | None:
+def fit_teacher(sampler: BatchSampler, recipe: ClassifierRecipe, work: Path) -> CellNetwork | None:
     if recipe.teacher is None:
         return None
-    teacher = new_network(recipe.teacher, len(recipe.classes)).to(lessons.device)
+    teacher = new_network(recipe.teacher, len(recipe.classes)).to(sampler.device)
 
     def losses(_step: int) -> Iterator[Tensor]:
-        images, rows = lessons.draw()
-        with mixed_precision(lessons.device):
+        images, rows = sampler.draw()
+        with mixed_precision(sampler.device):
             logits = teacher(images)
-        yield lessons.loss(logits, rows)
+        yield sampler.loss(logits, rows)
 
     # The pretrained layers move slowly: their breadth is what the students are meant to inherit.
     rate, decay = recipe.teacher.rate, recipe.teacher.weight_decay
@@ -51,16 +51,16 @@ def fit_teacher(lessons: Lessons, recipe: ClassifierRecipe, work: Path) -> CellN
         teacher,
         parameter_groups(teacher.trunk, rate, decay)
         + parameter_groups(teacher.output, 10 * rate, decay),
-        steps=lessons.steps(recipe.teacher.length * recipe.epochs),
+        steps=sampler.steps(recipe.teacher.length * recipe.epochs),
         losses=losses,
-        validate=lambda: lessons.validate({"teacher": teacher}),
+        validate=lambda: sampler.validate({"teacher": teacher}),
         checkpoint=work / "teacher.pt",
     )
     return teacher
 
 
 def fit_members(
-    lessons: Lessons,
+    sampler: BatchSampler,
     recipe: ClassifierRecipe,
     members: Mapping[str, CellNetwork],
     teacher: CellNetwork | None,
@@ -78,26 +78,26 @@ def fit_members(
     students = nn.ModuleDict(
         {name: nn.ModuleList([members[name], projections[name]]) for name in members}
     )
-    students.to(lessons.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    students.to(sampler.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     starting = [deepcopy(member).eval() for member in members.values()] if refine else []
     rate_share = recipe.refine.rate_share if refine else 1
 
     def losses(_step: int) -> Iterator[Tensor]:
-        images, rows = lessons.draw()
+        images, rows = sampler.draw()
         if starting:
-            with torch.no_grad(), mixed_precision(lessons.device):
+            with torch.no_grad(), mixed_precision(sampler.device):
                 before = torch.stack([_softened(member(images)) for member in starting]).mean(0)
-            was_right = lessons.admitted[rows].gather(1, before.argmax(1, keepdim=True))[:, 0]
+            was_right = sampler.admitted[rows].gather(1, before.argmax(1, keepdim=True))[:, 0]
         if teacher:
-            with torch.no_grad(), mixed_precision(lessons.device):
+            with torch.no_grad(), mixed_precision(sampler.device):
                 taught = teacher.embed(images).float()
                 answers = _softened(teacher.output(taught))
         for name, member in members.items():
-            with mixed_precision(lessons.device):
+            with mixed_precision(sampler.device):
                 features = member.embed(images).float()
             logits = member.output(member.dropout(features))
-            loss = lessons.loss(logits, rows)
+            loss = sampler.loss(logits, rows)
             if starting:
                 kept = (_distillation_loss(logits, before) * was_right).mean()
                 loss = loss.lerp(kept, recipe.refine.share)
@@ -120,9 +120,9 @@ def fit_members(
                 students[name], rate_share * member.rate, member.weight_decay
             )
         ],
-        steps=lessons.steps(recipe.epochs),
+        steps=sampler.steps(recipe.epochs),
         losses=losses,
-        validate=lambda: lessons.validate(members),
+        validate=lambda: sampler.validate(members),
         checkpoint=checkpoint,
     )
 

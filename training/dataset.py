@@ -8,18 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
+from agent.datasets.labels import Record
+from agent.datasets.synthetic import SYNTHETIC, SYNTHETIC_PX, SYNTHETIC_UM
 from agent.errors import UnreadableImage, UserError
+from agent.evaluation.cells import LabelledCells
+from agent.evaluation.collect import collect, measure_scale
+from agent.inference.pipeline import Pipeline
 from agent.models.classes import admits, reported_class
-from agent.parallel import ordered_map
-from agent.pipeline import Pipeline
-from agent.site.cells import LabelledCells
-from agent.site.collect import collect, measure_scale
-from agent.site.labels import Record
-from agent.site.synthetic import SYNTHETIC, SYNTHETIC_PX, SYNTHETIC_UM
-from agent.site.terminal import progress_bar
+from agent.system.parallel import ordered_map
+from agent.system.progress import progress_bar
+from agent.vision.detector import cut_cell
 from agent.vision.finder import Finder
 from agent.vision.frame import Frame
-from agent.vision.survey import cut_cell
 from calibration.folds import assign_folds, sample_evenly
 from training.fields import FIELD_UM_PER_PX, Field, make_field
 from training.recipe import BaseRecipe

@@ -12,9 +12,9 @@ from training.classifiers import new_network
 from training.export import export_graph
 from training.heads import BATCH, Examples, embed_examples
 from training.job import Job
-from training.lessons import Lessons, with_taught_classes
 from training.loop import optimise, parameter_groups
 from training.recipe import DlbcnetRecipe
+from training.sampling import BatchSampler, with_taught_classes
 
 TRUNK = "backbone"
 # Each voter's direct link and output bias. The first decides when there is no majority.
@@ -26,15 +26,15 @@ DEFAULTS_CELLS = 60  # of a class and site
 
 def train_dlbcnet(recipe: DlbcnetRecipe, job: Job) -> str:
     recipe = with_taught_classes(recipe, job.sources)
-    lessons = Lessons(job.sources, recipe)
-    trunk = new_network(recipe.network, 1).trunk.to(lessons.device).eval()
+    sampler = BatchSampler(job.sources, recipe)
+    trunk = new_network(recipe.network, 1).trunk.to(sampler.device).eval()
     examples = embed_examples(
-        lessons, lambda images: {TRUNK: trunk(images).mean(dim=(2, 3))}, 0, job.work / "examples.pt"
+        sampler, lambda images: {TRUNK: trunk(images).mean(dim=(2, 3))}, 0, job.work / "examples.pt"
     )
-    linear, norm = fit_top(lessons, recipe, examples, job)
+    linear, norm = fit_top(sampler, recipe, examples, job)
     with torch.no_grad():
         inputs = linear(examples.features[TRUNK]).relu()
-        arrays = fit_voters(recipe, inputs, norm, lessons.admitted[examples.rows].float())
+        arrays = fit_voters(recipe, inputs, norm, sampler.admitted[examples.rows].float())
     # A linear layer commutes with the pooling. Ahead of it, it leaves a map for Grad-CAM.
     reduction = nn.Conv2d(linear.in_features, linear.out_features, 1)
     reduction.load_state_dict({"weight": linear.weight[..., None, None], "bias": linear.bias})
@@ -55,18 +55,18 @@ def train_dlbcnet(recipe: DlbcnetRecipe, job: Job) -> str:
 
 
 def fit_top(
-    lessons: Lessons, recipe: DlbcnetRecipe, examples: Examples, job: Job
+    sampler: BatchSampler, recipe: DlbcnetRecipe, examples: Examples, job: Job
 ) -> tuple[nn.Linear, nn.BatchNorm1d]:
     torch.manual_seed(0)
     features = examples.features[TRUNK]
     linear, norm = nn.Linear(features.shape[1], recipe.width), nn.BatchNorm1d(recipe.width)
     output = nn.Linear(recipe.width, len(recipe.classes))
     top = nn.Sequential(nn.Dropout(recipe.network.dropout), linear, nn.ReLU(), norm, output)
-    top.to(lessons.device)
+    top.to(sampler.device)
 
     def losses(_step: int) -> Iterator[Tensor]:
         drawn = torch.multinomial(examples.chances, BATCH, replacement=True)
-        yield lessons.loss(top(features[drawn]), examples.rows[drawn])
+        yield sampler.loss(top(features[drawn]), examples.rows[drawn])
 
     optimise(
         "top",

@@ -9,10 +9,10 @@ from training.classifiers import fit_members, fit_teacher, new_network
 from training.export import export_graph, head_arrays
 from training.heads import embed_examples, refit_heads
 from training.job import Job
-from training.lessons import Lessons, with_taught_classes
 from training.networks import CellNetwork
 from training.recipe import CellRecipe, ClassifierRecipe
 from training.restore import restore_member
+from training.sampling import BatchSampler, with_taught_classes
 
 RESTORING_BATCHES = 4  # for the statistics of the batch norms
 
@@ -20,23 +20,23 @@ RESTORING_BATCHES = 4  # for the statistics of the batch norms
 def train_ensemble(recipe: ClassifierRecipe, job: Job) -> str:
     """The finder comes from the starting bundle and, to refine, so do the first weights."""
     recipe = with_taught_classes(recipe, job.sources)
-    lessons, classes, work = Lessons(job.sources, recipe), recipe.classes, job.work
+    sampler, classes, work = BatchSampler(job.sources, recipe), recipe.classes, job.work
     members = {}
     for name, member in recipe.members.items():
         first_weights = member.model_copy(update={"weights": None}) if job.refine else member
-        members[name] = new_network(first_weights, len(classes)).to(lessons.device)
+        members[name] = new_network(first_weights, len(classes)).to(sampler.device)
         if job.refine:
-            images = torch.cat([lessons.draw()[0] for _ in range(RESTORING_BATCHES)])
+            images = torch.cat([sampler.draw()[0] for _ in range(RESTORING_BATCHES)])
             restore_member(members[name], name, classes, job.base.bundle, images)
-    teacher = fit_teacher(lessons, recipe, work)
-    fit_members(lessons, recipe, members, teacher, work / "members.pt", job.refine)
+    teacher = fit_teacher(sampler, recipe, work)
+    fit_members(sampler, recipe, members, teacher, work / "members.pt", job.refine)
     examples = embed_examples(
-        lessons,
+        sampler,
         lambda images: {name: network.embed(images) for name, network in members.items()},
         recipe.heads.augmented_share,
         work / "examples.pt",
     )
-    refit_heads(lessons, recipe.heads, classes, members, examples, work / "heads.pt")
+    refit_heads(sampler, recipe.heads, classes, members, examples, work / "heads.pt")
     return job.with_defaults(write_members(recipe, members, job, passes=recipe.passes)).id
 
 

@@ -75,7 +75,7 @@ class Field:
         ]
 
     def leukocytes(self) -> list[np.ndarray]:
-        """Source crops of the boxed cells, so that this microscope alone does not mean `artefact`."""
+        """Source crops of the boxed cells, so that this microscope does not mean `artefact`."""
         side = SOURCE_UM / self.um_per_px
         centres = self.boxes.reshape(-1, 2, 2).mean(1)
         return [cut_square(self.pixels, x, y, side, SOURCE_PX) for x, y in centres]

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from agent.parallel import ordered_map
-from agent.pipeline import Pipeline
-from agent.site.terminal import progress_bar
-from training.lessons import Lessons
+from agent.inference.pipeline import Pipeline
+from agent.system.parallel import ordered_map
+from agent.system.progress import progress_bar
 from training.loop import mixed_precision, optimise, parameter_groups, save_whole
 from training.networks import CellNetwork
 from training.recipe import HeadRecipe
+from training.sampling import BatchSampler
 
 BATCH = 256
 
@@ -30,34 +30,36 @@ class Examples:
 
 
 @torch.no_grad()
-def embed_examples(lessons: Lessons, embed: Embed, augmented_share: float, kept: Path) -> Examples:
+def embed_examples(
+    sampler: BatchSampler, embed: Embed, augmented_share: float, kept: Path
+) -> Examples:
     """Every training cell as it is, and some augmented ones. A resumed run finds them `kept`."""
     if kept.exists():
-        return Examples(**torch.load(kept, map_location=lessons.device, weights_only=True))
-    plain_rows = lessons.chances.nonzero()[:, 0]
-    plain = plain_rows.split(lessons.batch)
-    draws = math.ceil(augmented_share * len(plain_rows) / lessons.batch)
+        return Examples(**torch.load(kept, map_location=sampler.device, weights_only=True))
+    plain_rows = sampler.chances.nonzero()[:, 0]
+    plain = plain_rows.split(sampler.batch)
+    draws = math.ceil(augmented_share * len(plain_rows) / sampler.batch)
 
     def batches() -> Iterator[tuple[Tensor, Tensor]]:
-        yield from ((lessons.plain(rows), rows) for rows in plain)
-        yield from (lessons.draw() for _ in range(draws))
+        yield from ((sampler.plain(rows), rows) for rows in plain)
+        yield from (sampler.draw() for _ in range(draws))
 
     torch.manual_seed(0)
     embedded = []
     for images, rows in progress_bar(batches(), "Reading features", len(plain) + draws):
-        with mixed_precision(lessons.device):
+        with mixed_precision(sampler.device):
             embedded.append((rows, embed(images.contiguous(memory_format=torch.channels_last))))
     names = embedded[0][1]
     features = {name: torch.cat([part[name] for _, part in embedded]).float() for name in names}
     rows = torch.cat([rows for rows, _ in embedded])
-    examples = Examples(features, rows, example_chances(lessons, augmented_share, len(rows)))
+    examples = Examples(features, rows, example_chances(sampler, augmented_share, len(rows)))
     save_whole(vars(examples), kept)
     return examples
 
 
-def example_chances(lessons: Lessons, share: float, count: int) -> Tensor:
+def example_chances(sampler: BatchSampler, share: float, count: int) -> Tensor:
     """For the plain cells, then the augmented ones, which were already drawn by their chances."""
-    plain = lessons.chances[lessons.chances > 0]
+    plain = sampler.chances[sampler.chances > 0]
     augmented = plain.new_ones(count - len(plain))
     return torch.cat([plain / plain.sum() * (1 - share), augmented / augmented.sum() * share])
 
@@ -69,7 +71,9 @@ def member_features(pipeline: Pipeline) -> Embed:
         crops = (255 * images.clamp(0, 1)).round().byte().permute(0, 2, 3, 1).contiguous()
         parts = list(ordered_map(pipeline.embed, [part.numpy() for part in crops.cpu().split(4)]))
         return {
-            name: torch.tensor(np.concatenate([part[name] for part in parts])).to(images.device)
+            name: torch.tensor(np.concatenate([part.features[name] for part in parts])).to(
+                images.device
+            )
             for name in pipeline.bundle.manifest.members
         }
 
@@ -96,7 +100,7 @@ class Standardised:
 
 
 def refit_heads(
-    lessons: Lessons,
+    sampler: BatchSampler,
     recipe: HeadRecipe,
     classes: tuple[str, ...],
     members: Mapping[str, CellNetwork],
@@ -111,7 +115,7 @@ def refit_heads(
     def losses(_step: int) -> Iterator[Tensor]:
         drawn = torch.multinomial(examples.chances, BATCH, replacement=True)
         for name, head in heads.items():
-            yield lessons.loss(head(examples.features[name][drawn]), examples.rows[drawn], 0)
+            yield sampler.loss(head(examples.features[name][drawn]), examples.rows[drawn], 0)
 
     optimise(
         "heads",

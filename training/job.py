@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent.evaluation.defaults import add_defaults
+from agent.inference.pipeline import Pipeline, open_pipeline
 from agent.models.bundle import FINDER, Bundle, Manifest, Network, graph_file
-from agent.pipeline import Pipeline, open_pipeline
-from agent.site.defaults import add_defaults
 from training.dataset import Dataset
 from training.networks import MEAN, STD
 from training.recipe import BaseRecipe, CellRecipe

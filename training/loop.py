@@ -12,6 +12,7 @@ from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from torch import Tensor, nn
 
 from agent.errors import UserError
+from agent.system.files import atomic
 
 CHECKPOINT_SECONDS = 30
 CHECKPOINT_SHARE = 0.01  # of the time, at most
@@ -44,9 +45,8 @@ def parameter_groups(module: nn.Module, rate: float, decay: float) -> list[dict[
 
 
 def save_whole(state: dict[str, Any], file: Path) -> None:
-    partial = file.with_suffix(".partial")
-    torch.save(state, partial)
-    partial.replace(file)
+    with atomic(file) as partial:
+        torch.save(state, partial)
 
 
 def optimise(

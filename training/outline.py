@@ -64,11 +64,11 @@ def outline_cell(crop: np.ndarray, um_per_px: float) -> Outline:
     return Outline(mask, alone=bool(radii.max() < 1.55 * radii.min() and not other_nuclei))
 
 
-def trace(evidence: np.ndarray, centre: np.ndarray, reach: int) -> np.ndarray:
+def trace(evidence: np.ndarray, centre: np.ndarray, radius: int) -> np.ndarray:
     """Along each ray, stop where the evidence gathered so far is greatest."""
     flags = cv2.INTER_LINEAR | cv2.WARP_FILL_OUTLIERS
-    rays = cv2.warpPolar(evidence, (reach, RAYS), tuple(centre), reach, flags)
-    radii = (rays * np.arange(reach)).cumsum(1).argmax(1).astype(float)
+    rays = cv2.warpPolar(evidence, (radius, RAYS), tuple(centre), radius, flags)
+    radii = (rays * np.arange(radius)).cumsum(1).argmax(1).astype(float)
     radii = np.minimum(median_filter(radii, 7, mode="wrap"), 1.4 * np.median(radii))
     radii = gaussian_filter1d(radii, 1, mode="wrap")
     angles = np.linspace(0, 2 * np.pi, RAYS, endpoint=False)

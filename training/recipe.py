@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
+from agent.config.strict import StrictModel, explain
+from agent.config.yaml_file import read_settings
+from agent.datasets.synthetic import SYNTHETIC_UM
 from agent.errors import UserError
-from agent.models.additions import LOOKALIKES, Routes, Rule
 from agent.models.bundle import FileName, Manifest
-from agent.settings import read_settings
-from agent.site.synthetic import SYNTHETIC_UM
-from agent.strict import StrictModel, explain
+from agent.models.postprocessors.plans import LOOKALIKES, Routes, Rule
 
 SHIPPED = Path(__file__).parent / "recipes"
 PUBLISHED_ROUTES: Routes = {

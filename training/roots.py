@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from agent.datasets.labels import Record, read_training_labels
 from agent.models.classes import class_name
-from agent.site.labels import Record, read_training_labels
 from training.loop import console
 from training.recipe import BaseRecipe
 

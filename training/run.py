@@ -9,12 +9,12 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from agent.config import Config
+from agent.config.inference import InferenceSettings
+from agent.datasets.labels import Record
 from agent.errors import UserError
+from agent.inference.pipeline import open_pipeline
 from agent.models.bundle import MANIFEST, Bundle
-from agent.models.selection import InferenceSettings
-from agent.parallel import core_count
-from agent.pipeline import open_pipeline
-from agent.site.labels import Record
+from agent.system.parallel import core_count
 from training.bagging import train_bagging
 from training.bcgan import train_bcgan
 from training.dataset import Dataset

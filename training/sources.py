@@ -6,6 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from agent.system.files import atomic
 from training.outline import background_colour, beyond_frame, outline_cell
 
 SOURCE_UM = 30.0
@@ -24,11 +25,10 @@ class Sources:
     splits: np.ndarray
 
     def save(self, folder: Path) -> None:
-        partial = folder.with_name(f"{folder.name}.partial")
-        partial.mkdir(parents=True, exist_ok=True)
-        for field in fields(self):
-            np.save(partial / f"{field.name}.npy", getattr(self, field.name))
-        partial.replace(folder)
+        with atomic(folder) as partial:
+            partial.mkdir(parents=True)
+            for field in fields(self):
+                np.save(partial / f"{field.name}.npy", getattr(self, field.name))
 
     @classmethod
     def load(cls, folder: Path) -> "Sources":

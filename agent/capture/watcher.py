@@ -14,9 +14,9 @@ from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver
 
-from agent.capture.intake import Intake
+from agent.capture.queue import CaptureQueue
 from agent.capture.reading import signature
-from agent.capture.settings import CaptureSettings
+from agent.config.captures import CaptureSettings
 from agent.vision.filenames import is_picture, is_picture_name, is_side_folder
 
 log = logging.getLogger(__name__)
@@ -30,9 +30,9 @@ TIME_GRAIN_S = 2.5
 
 
 class _Events(events.FileSystemEventHandler):
-    def __init__(self, root: Path, intake: Intake) -> None:
+    def __init__(self, root: Path, capture_queue: CaptureQueue) -> None:
         self._prefix = f"{root}/".replace("//", "/")
-        self._intake = intake
+        self._capture_queue = capture_queue
 
     def dispatch(self, event: events.FileSystemEvent) -> None:
         moved = isinstance(event, events.FileMovedEvent)
@@ -42,15 +42,15 @@ class _Events(events.FileSystemEventHandler):
             return
         # A synthetic event is for a file in a folder that was moved in.
         if moved or event.is_synthetic or isinstance(event, events.FileClosedEvent):
-            self._intake.announced(path)
+            self._capture_queue.announced(path)
         else:
-            self._intake.sighted(path)
+            self._capture_queue.sighted(path)
 
 
 class Watcher:
-    def __init__(self, root: Path, intake: Intake, settings: CaptureSettings) -> None:
+    def __init__(self, root: Path, capture_queue: CaptureQueue, settings: CaptureSettings) -> None:
         self._root = root
-        self._intake = intake
+        self._capture_queue = capture_queue
         self._settings = settings
         self._listed: dict[str, tuple[str, float]] = {}  # each folder's signature, and since when
         self._children: dict[str, list[str]] = {}
@@ -127,7 +127,7 @@ class Watcher:
         # Full events tell a file moved in from outside from one that is still being written.
         options = {"generate_full_events": True} if sys.platform == "linux" else {}
         wanted = [events.FileCreatedEvent, events.FileClosedEvent, events.FileMovedEvent]
-        handler = _Events(self._root, self._intake)
+        handler = _Events(self._root, self._capture_queue)
         try:
             observer = Observer(**options)
             observer.schedule(handler, str(self._root), recursive=True, event_filter=wanted)
@@ -159,19 +159,19 @@ class Watcher:
             yield folder
 
     def _list(self, folder: str, thorough: bool) -> Iterator[str]:
-        """Shows a folder's pictures to the intake, yielding after each."""
+        """Shows a folder's pictures to the queue, yielding after each."""
         children, files = [], []
         with os.scandir(f"{self._root}/{folder}") as listing:
             for entry in listing:
                 if entry.is_dir(follow_symlinks=False):
                     if not is_side_folder(entry.name):
                         children.append(f"{folder}{entry.name}/")
-                elif thorough or not self._intake.has_recorded(folder + entry.name):
+                elif thorough or not self._capture_queue.has_recorded(folder + entry.name):
                     files.append(entry.name)
         self._children[folder] = sorted(children, reverse=True)
         for name in filter(is_picture_name, sorted(files)):
             path = folder + name
             with suppress(FileNotFoundError):
                 current = signature(os.lstat(f"{self._root}/{path}"))
-                self._intake.sighted(path, current, at_start=not self.has_swept)
+                self._capture_queue.sighted(path, current, at_start=not self.has_swept)
                 yield path

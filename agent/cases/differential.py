@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 from pydantic import BaseModel, Field
 
-from agent.messages import LEUKOCYTES, CellMessage
+from agent.messages.schema import LEUKOCYTES, CellMessage
+from agent.messages.wording import rounded
 from agent.models.classes import IMMATURE, UNCOUNTED, reported_class
-
-TAIL = 0.025
+from calibration.metrics import exact_interval
 
 
 class Tally(BaseModel):
@@ -48,16 +48,12 @@ class Tally(BaseModel):
 
     @property
     def immature_percent(self) -> float | None:
-        return round(100 * self.immature / self.aged, 2) if self.aged else None
+        return rounded(100 * self.immature / self.aged, 2) if self.aged else None
 
 
-def exact_interval(count: int, total: int) -> tuple[float, float]:
-    """The Clopper-Pearson 95% interval, in percent."""
-    from scipy.special import betaincinv  # a third of the time that the daemon takes to start
-
-    low = betaincinv(count, total - count + 1, TAIL) if count > 0 else 0
-    high = betaincinv(count + 1, total - count, 1 - TAIL) if count < total else 1
-    return 100 * float(low), 100 * float(high)
+def percent_interval(count: int, total: int) -> tuple[float, float]:
+    low, high = exact_interval(count, total)
+    return 100 * low, 100 * high
 
 
 class Differential:
@@ -79,10 +75,10 @@ class Differential:
     def percentages(self) -> dict[str, float]:
         fields = {}
         for name in LEUKOCYTES:
-            low, high = exact_interval(self.counts[name], self.wbc_count)
-            fields[f"{name}_percent"] = round(self.per_100(self.counts[name]), 2)
-            fields[f"{name}_percent_low"] = round(low, 2)
-            fields[f"{name}_percent_high"] = round(high, 2)
+            low, high = percent_interval(self.counts[name], self.wbc_count)
+            fields[f"{name}_percent"] = rounded(self.per_100(self.counts[name]), 2)
+            fields[f"{name}_percent_low"] = rounded(low, 2)
+            fields[f"{name}_percent_high"] = rounded(high, 2)
         return fields
 
     def _by_class(self, by_label: Mapping[str, int]) -> Counter[str]:

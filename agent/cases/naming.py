@@ -1,14 +1,13 @@
 """Which case a file belongs to, and the names under which both leave the station."""
 
 import hmac
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent.cases.settings import CaseSettings
+from agent.config.cases import CaseSettings
 from agent.errors import UserError
-from agent.vision.filenames import extension
+from agent.vision.filenames import as_text, extension
 
 MIN_KEY_BYTES = 16
 
@@ -48,17 +47,7 @@ class CaptureName:
     note: str = ""  # why a capture in a folder has no case
 
 
-def printable(name: str) -> str:
-    """A name that cannot steer a terminal."""
-    return name if name.isprintable() else repr(name)
-
-
-def as_text(path: str) -> str:
-    """Bytes of a file name that are not UTF-8 become escapes, so that two names stay two."""
-    return os.fsencode(path).decode(errors="backslashreplace")
-
-
-class Namer:
+class CaseNamer:
     def __init__(self, settings: CaseSettings) -> None:
         self._pattern = settings.pattern
         key_file = settings.pseudonym_key_file

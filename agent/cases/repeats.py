@@ -13,14 +13,14 @@ import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from agent.vision.detector import FrameDetections
 from agent.vision.scale import ratio
-from agent.vision.survey import Survey
 
 # Lengths are in pixels of a view.
 VIEW_UM_PER_PX = 0.8
 SAME_MAGNIFICATION = 1.35
 CONTEXT = 25  # samples a side, two pixels apart
-SLACK = 2  # samples by which two sightings may differ on a cell's centre
+SLACK = 2  # samples by which two detections may differ on a cell's centre
 SEARCH = 4
 ANCHORS_KEPT = 600
 SHORTLIST = 12
@@ -76,8 +76,8 @@ class View:
     @cached_property
     def anchors(self) -> np.ndarray:
         """Where each cell's centre is likely to be. A cell that the edge cuts is further out."""
-        centres, reach = self.cells[:, :2], self.cells[:, 2:]
-        return centres + 2 * (centres > self.grey.shape[::-1] - reach) - 2 * (centres < reach)
+        centres, radius = self.cells[:, :2], self.cells[:, 2:]
+        return centres + 2 * (centres > self.grey.shape[::-1] - radius) - 2 * (centres < radius)
 
     def contexts(self, anchor: np.ndarray, slack: int = 0) -> np.ndarray:
         """The texture around `anchor`, with a mean square of one where it is known.
@@ -105,7 +105,7 @@ class Repeats:
     same_picture: bool
 
 
-class Atlas:
+class RepeatIndex:
     """The latest fields of one case. A bounded memory keeps the cost of a capture flat."""
 
     def __init__(self, stored: Sequence[bytes] = ()) -> None:
@@ -116,15 +116,15 @@ class Atlas:
         for packed in stored:
             self.add(View.unpack(packed))
 
-    def view_of(self, survey: Survey, frame_width: int) -> View:
+    def view_of(self, detected: FrameDetections, frame_width: int) -> View:
         # Estimates of the scale wander from frame to frame, but the camera's pixels do not.
-        step = self._step_for(survey.um_per_px, VIEW_UM_PER_PX / survey.um_per_px)
-        shrink = frame_width / survey.overview.shape[1] / step
-        green = cv2.GaussianBlur(survey.overview[..., 1], (0, 0), 0.4 / shrink)
+        step = self._step_for(detected.um_per_px, VIEW_UM_PER_PX / detected.um_per_px)
+        shrink = frame_width / detected.overview.shape[1] / step
+        green = cv2.GaussianBlur(detected.overview[..., 1], (0, 0), 0.4 / shrink)
         shrink = max(shrink, 1 / min(green.shape))  # never to nothing
         grey = cv2.resize(green, None, fx=shrink, fy=shrink)
-        cells = np.array([(seen.x, seen.y, seen.diameter / 2) for seen in survey.sightings])
-        return View(grey, step, survey.um_per_px, cells / step)
+        cells = np.array([(seen.x, seen.y, seen.diameter / 2) for seen in detected.detections])
+        return View(grey, step, detected.um_per_px, cells / step)
 
     def add(self, view: View) -> None:
         self._step_for(view.um_per_px, view.step)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from agent.errors import UserError
-from agent.messages import CellChange, CellMessage, Review
+from agent.messages.schema import CellChange, CellMessage, Review
 from agent.models.classes import REPORTED
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Container
 
-from agent.cases.differential import Differential, exact_interval
-from agent.cases.settings import ScreeningSettings
-from agent.messages import Flag
+from agent.cases.differential import Differential, percent_interval
+from agent.config.cases import ScreeningSettings
+from agent.messages.schema import Flag
 
 # The share of healthy cases that stray labels alone may make `positive`.
 FALSE_ALARMS = 0.02
@@ -38,13 +38,13 @@ def screen(
         # interval outside, however the pending cells turn out.
         flags[f"{name}_high"] = flag(
             name,
-            exact_interval(fewest, total)[0] > high,
+            percent_interval(fewest, total)[0] > high,
             enough and differential.per_100(most) > high,
         )
         if low > 0:
             flags[f"{name}_low"] = flag(
                 name,
-                exact_interval(min(most, total), total)[1] < low,
+                percent_interval(min(most, total), total)[1] < low,
                 enough and differential.per_100(differential.counts[name]) < low,
             )
     return flags

@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from agent.messages import CaptureMessage, CellMessage
+from agent.messages.schema import CaptureMessage, CellMessage
 from agent.store.database import Database
-from agent.store.journal import Journal
+from agent.store.messages import MessageStore
 
 CELLS_OF_A_CLASS = 500
 FEWEST_OF_A_CASE = 5
@@ -47,13 +47,15 @@ def verified_cells(database: Database, since: float = 0) -> Iterator[VerifiedCel
         if quota := min(cells, share, CELLS_OF_A_CLASS - taken[label]):
             quotas.setdefault(case_id, Counter())[label] = quota
             taken[label] += quota
-    journal = Journal(database)
+    message_store = MessageStore(database)
     for case_id, left in quotas.items():
-        scales = {each.id: each.um_per_px for each in journal.in_case(CaptureMessage, case_id)}
+        scales = {
+            each.id: each.um_per_px for each in message_store.in_case(CaptureMessage, case_id)
+        }
         # Ids are hashes, so their order is blind to how hard a cell was and to when it was checked.
-        for cell in sorted(journal.in_case(CellMessage, case_id), key=lambda cell: cell.id):
+        for cell in sorted(message_store.in_case(CellMessage, case_id), key=lambda cell: cell.id):
             if cell.standing == "counted" and cell.reviewed_by and left[cell.label] > 0:
-                jpeg, scale = journal.image(cell.id), scales.get(cell.capture_id)
+                jpeg, scale = message_store.image(cell.id), scales.get(cell.capture_id)
                 if jpeg and scale:
                     left[cell.label] -= 1
                     yield VerifiedCell(cell, jpeg, scale)

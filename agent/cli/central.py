@@ -106,12 +106,21 @@ def export(
 ) -> None:
     """Write stored cases as CSV, a printable report, FHIR R4 or HL7 v2."""
     from agent.config import load_config
+    from agent.dashboard.database import DashboardDatabase, dashboard_folder
+    from agent.dashboard.records import dashboard_records
     from agent.export.formats import choose_format, write_whole
-    from agent.export.stored import stored_cases
+    from agent.export.stored import station_records, stored_cases
+    from agent.store.database import Database
 
     chosen, settings = choose_format(form, out), load_config(config, state=state)
+    folder = dashboard_folder(settings.state)
+    has_central = (folder / DashboardDatabase.file).exists()
+    if central or (has_central and not (settings.state / Database.file).exists()):
+        database, read = DashboardDatabase.existing(folder), dashboard_records
+    else:
+        database, read = Database.existing(settings.state), station_records
     with stored_cases(
-        settings, case_id=case, station=station, since=since, signed=signed, central=central
+        settings, database, read, case_id=case, station=station, since=since, signed=signed
     ) as records:
         if out is None:
             sys.stdout.buffer.writelines(chosen.write(records))

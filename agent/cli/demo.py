@@ -30,3 +30,5 @@ def demo(
 
     settings = load_config(config, bundle=bundle, um_per_px=um_per_px)
     run_demo(settings, images, state, serve=sys.stdout.isatty() and not once)
+    if not (once or sys.stdout.isatty()):
+        print("\nNo dashboard was started, because the output is not a terminal. Run it in one.")

@@ -24,7 +24,7 @@ def build(
     state: StateFolder = None,
     bundle: BundleFolder = None,
 ) -> None:
-    """Build FP16 TensorRT engines, and prove them against FP32."""
+    """Build FP16 TensorRT engines, and check them against FP32."""
     from agent.config import load_config
     from agent.models.bundle import Bundle
     from agent.models.gpu.engines import engine_folder
@@ -38,7 +38,7 @@ def build(
         out or engine_folder(settings.state),
         need_gpu=not compile_only,
     )
-    build_with_progress(engines, prove=not compile_only)
+    build_with_progress(engines, check=not compile_only)
 
 
 @app.command()

@@ -1,10 +1,12 @@
 """The `agent` command."""
 
 import sys
+from typing import Annotated
 
 import typer
 
-from agent.cli import central, demo, hardware, site, station, train
+import agent
+from agent.cli import calibration, central, demo, hardware, station, train
 from agent.errors import UserError
 
 app = typer.Typer(
@@ -13,8 +15,23 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (demo, station, site, central, hardware, train):
+for commands in (demo, station, calibration, central, hardware, train):
     app.add_typer(commands.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"wbc-agent {agent.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -3,12 +3,15 @@
 import sys
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from agent.cli.logs import log_to_stderr
 from agent.cli.options import AsJson, Broker, BundleFolder, ConfigFile, Scale, StateFolder
+
+if TYPE_CHECKING:
+    from agent.messages.schema import CellMessage
 
 app = typer.Typer()
 
@@ -70,9 +73,9 @@ def classify(
     um_per_px: Scale = None,
 ) -> None:
     """Classify the cells in images, with no broker."""
-    from agent import classify as files
-    from agent.cases.naming import printable
     from agent.config import load_config
+    from agent.inference import files
+    from agent.vision.filenames import printable
 
     settings = load_config(config, state=state, bundle=bundle, um_per_px=um_per_px)
     unreadable = False
@@ -85,7 +88,7 @@ def classify(
             sys.stdout.buffer.writelines(cell.encode() + b"\n" for cell in file.cells)
         elif file.result:
             heading = f"{name}: {len(file.cells)} cell{'' if len(file.cells) == 1 else 's'}"
-            print(heading, *map(files.describe, file.cells), sep="\n")
+            print(heading, *map(_describe, file.cells), sep="\n")
     if not as_json:
         print("For research use only.")
     raise typer.Exit(1 if unreadable else 0)
@@ -120,3 +123,10 @@ def republish(
     log_to_stderr()
     settings = load_config(config, broker=broker, state=state)
     print(send_again(settings, case, since.timestamp() if since else 0))
+
+
+def _describe(cell: "CellMessage") -> str:
+    line = f"  ({cell.x:5.0f}, {cell.y:5.0f})  {cell.label:<21} {cell.confidence:6.1%}"
+    if cell.prediction_set != (cell.label,):
+        line += f"  set: {', '.join(cell.prediction_set) or 'empty'}"
+    return f"{line}  review: {', '.join(cell.review_reasons)}" if cell.review else line

@@ -1,26 +1,26 @@
-"""Obeying requests from the `command` topic. Each gets one reply, and is obeyed at most once."""
+"""Handling requests from the `command` topic. Each gets one reply, and is carried out at most once."""
 
 import logging
 from collections.abc import Iterator
 
 from pydantic import ValidationError
 
-from agent.cases.book import Casebook
-from agent.cases.desk import carry_out
+from agent.cases.review_command import apply_review
+from agent.cases.store import CaseStore
 from agent.config import Config
+from agent.config.strict import explain
 from agent.errors import UserError
-from agent.messages import (
+from agent.messages.schema import (
     Command,
     CompleteCase,
-    Origin,
     Replay,
     ReplyMessage,
     Review,
+    StationId,
     parse_command,
 )
-from agent.store.journal import Journal, scope_of
+from agent.store.messages import MessageStore, scope_of
 from agent.store.outbox import AGAIN, FRESH, Outbox
-from agent.strict import explain
 
 log = logging.getLogger(__name__)
 
@@ -30,22 +30,22 @@ MAX_GONE = 2000
 
 class Commands:
     def __init__(
-        self, config: Config, journal: Journal, outbox: Outbox, casebook: Casebook
+        self, config: Config, message_store: MessageStore, outbox: Outbox, case_store: CaseStore
     ) -> None:
         self._allowed = config.commands
-        self._origin = Origin(config.site, config.station)
-        self._journal = journal
+        self._origin = StationId(config.site, config.station)
+        self._message_store = message_store
         self._outbox = outbox
-        self._casebook = casebook
+        self._case_store = case_store
 
-    def obey(self, payload: bytes) -> None:
+    def handle(self, payload: bytes) -> None:
         try:
             command = parse_command(payload[:MAX_COMMAND_BYTES])
         except ValidationError as error:
             log.warning("ignored a command: %r", explain(error)[:300])
             return
         reply_id = self._origin.make_id("reply", command.id)
-        with self._casebook.revising():
+        with self._case_store.revising():
             if earlier := self._reply_to(command.id):
                 self._outbox.requeue(earlier.seq, earlier.seq)
                 return
@@ -54,7 +54,7 @@ class Commands:
                 return
             refusal, gone = "", []
             try:
-                self._carry_out(command)
+                self._execute(command)
                 gone = self._gone(command) if isinstance(command, Replay) else []
             except UserError as error:
                 refusal = str(error)
@@ -69,7 +69,7 @@ class Commands:
             # A replay's reply follows the messages that it brings.
             due = AGAIN if isinstance(command, Replay) else FRESH
             case_id = command.case_id if isinstance(command, Review) else None
-            self._journal.append(reply, scope_of(case_id, reply_id), due=due)
+            self._message_store.append(reply, scope_of(case_id, reply_id), due=due)
 
     def _is_early(self, command: Command) -> bool:
         """The broker has lost the review before this one; its sender repeats both."""
@@ -81,12 +81,12 @@ class Commands:
         )
 
     def _is_ours(self, command: Replay | Review) -> bool:
-        return command.stream in (None, self._journal.stream)
+        return command.stream in (None, self._message_store.stream)
 
     def _reply_to(self, command_id: str) -> ReplyMessage | None:
-        return self._journal.find(ReplyMessage, self._origin.make_id("reply", command_id))
+        return self._message_store.find(ReplyMessage, self._origin.make_id("reply", command_id))
 
-    def _carry_out(self, command: Command) -> None:
+    def _execute(self, command: Command) -> None:
         """Raises `UserError` to refuse, and only before it has changed anything."""
         if command.command not in self._allowed:
             raise UserError(f"{command.command} is not among this station's mqtt.commands")
@@ -107,20 +107,22 @@ class Commands:
 
     def _gone(self, command: Replay) -> list[tuple[int, int]]:
         ranges = _without_overlaps(command.ranges)
-        return sorted({run for ends in ranges for run in self._journal.gone(*ends)})[:MAX_GONE]
+        return sorted({run for ends in ranges for run in self._message_store.gone(*ends)})[
+            :MAX_GONE
+        ]
 
     def _review(self, command: Review) -> None:
         earlier = self._reply_to(command.after) if command.after is not None else None
         if earlier and not earlier.ok:
             raise UserError("it builds on a change that was refused")
-        carry_out(command, self._casebook, self._journal)
+        apply_review(command, self._case_store, self._message_store)
 
     def _complete(self, command: CompleteCase) -> None:
-        case = self._casebook.find(command.case_id)
+        case = self._case_store.find(command.case_id)
         if case is None:
             raise UserError("this station has no such case")
         if case.state == "open":
-            self._casebook.edit(case.case_id).complete("request")
+            self._case_store.edit(case.case_id).complete("request")
 
 
 def _without_overlaps(ranges: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:

@@ -1,6 +1,6 @@
 """Starting, supervising and stopping the threads of a station.
 
-watcher → intake → analysts (one a core) → recorder (group commits) → outbox → publisher
+watcher → queue → workers (one a core) → recorder (group commits) → outbox → publisher
 """
 
 import itertools
@@ -14,27 +14,27 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from agent.capture.intake import Intake
+from agent.capture.queue import CaptureQueue
 from agent.capture.watcher import Watcher
-from agent.cases.book import Casebook, Completion
-from agent.cases.naming import Namer
+from agent.cases.naming import CaseNamer
+from agent.cases.store import CaseStore, Completion
 from agent.config import Config
-from agent.daemon.analyst import Analyst, Finding
+from agent.config.mqtt import Address, MqttSettings
 from agent.daemon.commands import Commands
+from agent.daemon.crashes import InFlightMarker, count_crashes
 from agent.daemon.recorder import Recorder
 from agent.daemon.reporting import Reporter
-from agent.daemon.strikes import InHand, count_strikes
-from agent.daemon.supervision import Crew, join_all, notify_systemd
+from agent.daemon.worker import CaptureResult, CaptureWorker
 from agent.errors import UserError
-from agent.mqtt.link import Dialler
-from agent.mqtt.settings import Address, MqttSettings
-from agent.parallel import core_count
-from agent.pipeline import Pipeline, open_pipeline
+from agent.inference.pipeline import Pipeline, open_pipeline
+from agent.mqtt.connection import Connector
 from agent.store.database import Database, claim_state
-from agent.store.journal import Journal
-from agent.store.ledger import Ledger
+from agent.store.file_index import FileIndex
+from agent.store.messages import MessageStore
 from agent.store.outbox import Outbox
 from agent.store.retention import forget_files, prune
+from agent.system.parallel import core_count
+from agent.system.supervision import ThreadSupervisor, join_all, notify_systemd
 
 log = logging.getLogger(__name__)
 
@@ -50,58 +50,67 @@ class Daemon:
     """Made by `open_daemon`. Call `start`, then `serve` or `drain`."""
 
     def __init__(
-        self, config: Config, folder: Path, database: Database, pipeline: Pipeline, dialler: Dialler
+        self,
+        config: Config,
+        folder: Path,
+        database: Database,
+        pipeline: Pipeline,
+        connector: Connector,
     ) -> None:
-        self.address = dialler.address
+        self.address = connector.address
         self._config = config
         self._database = database
         self._pipeline = pipeline
-        journal, ledger, outbox = Journal(database), Ledger(database), Outbox(database)
-        self._casebook = casebook = Casebook(database, journal, config)
-        self._strikes = count_strikes(database, pipeline)
-        self._intake = Intake(ledger.signatures(), self._strikes)
-        self._watcher = Watcher(folder, self._intake, config.captures)
+        message_store, file_index, outbox = (
+            MessageStore(database),
+            FileIndex(database),
+            Outbox(database),
+        )
+        self._case_store = case_store = CaseStore(database, message_store, config)
+        self._crash_counts = count_crashes(database, pipeline)
+        self._capture_queue = CaptureQueue(file_index.signatures(), self._crash_counts)
+        self._watcher = Watcher(folder, self._capture_queue, config.captures)
         self._refreshing = threading.Lock()
-        self._analyst = Analyst(
+        self._worker = CaptureWorker(
             root=folder,
             config=config,
             pipeline=pipeline,
-            intake=self._intake,
-            ledger=ledger,
-            casebook=casebook,
-            namer=Namer(config.cases),
-            strikes=self._strikes,
+            capture_queue=self._capture_queue,
+            file_index=file_index,
+            case_store=case_store,
+            namer=CaseNamer(config.cases),
+            crash_counts=self._crash_counts,
             refreshing=self._refreshing,
         )
-        self._recorder = Recorder(config, pipeline, ledger, journal, casebook)
-        commands = Commands(config, journal, outbox, casebook)
+        self._recorder = Recorder(config, pipeline, file_index, message_store, case_store)
+        commands = Commands(config, message_store, outbox, case_store)
         self.reporter = Reporter(
-            config, database, pipeline, self._intake, self._watcher, commands, dialler
+            config, database, pipeline, self._capture_queue, self._watcher, commands, connector
         )
         self._publisher = self.reporter.publisher
-        self._findings: queue.Queue[Finding | None] = queue.Queue(GROUP_SIZE)
-        self._hands = [InHand(config.state, n) for n in range(_analyst_count(config))]
-        self._crew = Crew()
+        self._outcomes: queue.Queue[CaptureResult | None] = queue.Queue(GROUP_SIZE)
+        self._markers = [InFlightMarker(config.state, n) for n in range(_worker_count(config))]
+        self._supervisor = ThreadSupervisor()
         self._threads: dict[str, list[threading.Thread]] = {}
         self._stop_work, self._stop_publishing = threading.Event(), threading.Event()
         self._stop_asked = False
         self._recorded_at = self._pinged_at = time.monotonic()
 
     def start(self, *, watch: bool = True) -> None:
-        start = self._crew.start
+        start = self._supervisor.start
         self._threads["publish"] = [
             start("publisher", partial(self._publisher.run, self._stop_publishing))
         ]
         self._threads["record"] = [start("recorder", self._record)]
         self._threads["analyse"] = [
-            start("analyst", partial(self._analyst.work, hand, self._hand_over))
-            for hand in self._hands
+            start("worker", partial(self._worker.work, marker, self._submit))
+            for marker in self._markers
         ]
         if watch:
             self._watcher.listen()
             self._threads["watch"] = [
                 start("watcher", partial(self._watcher.watch, self._stop_work)),
-                start("retention", self._keep_tidy),
+                start("retention", self._enforce_retention),
             ]
         notify_systemd("READY=1")
 
@@ -113,10 +122,10 @@ class Daemon:
     def drain(self) -> None:
         """Analyse all that is in the folder, complete its cases, and wait for the broker."""
         self._watcher.sweep()
-        while len(self._intake):
+        while len(self._capture_queue):
             if self._pause(0.01):
                 return
-        self._complete(self._casebook.open_cases(), "drain")
+        self._complete(self._case_store.open_cases(), "drain")
         self._publisher.flush(self._pause)
         if "watch" not in self._threads:
             self._prune()
@@ -128,13 +137,13 @@ class Daemon:
         self._stop_asked = True
 
     def close(self) -> None:
-        """Finish the captures in hand, store them, deliver what can be, and go offline."""
+        """Finish the captures in flight, store them, deliver what can be, and go offline."""
         notify_systemd("STOPPING=1")
         self._stop_work.set()
-        self._intake.close()
-        patience = 10 if self._crew.alarm.is_set() else self._config.captures.stall_s
+        self._capture_queue.close()
+        patience = 10 if self._supervisor.alarm.is_set() else self._config.captures.stall_s
         ended = join_all(self._threads.get("analyse", []), min(patience, SLOW_S))
-        self._hand_over(None)
+        self._submit(None)
         ended &= join_all(self._threads.get("record", []), SLOW_S)
         self._stop_publishing.set()
         self._publisher.wake()
@@ -145,29 +154,31 @@ class Daemon:
             os._exit(1)
         with suppress(UserError):
             self.reporter.save()
-        for hand in self._hands:
-            hand.close()
+        for marker in self._markers:
+            marker.close()
         self._publisher.close()
-        self._crew.check()
+        self._supervisor.check()
 
     def _pause(self, seconds: float) -> bool:
         """Supervise for a moment. True when the daemon has been asked to stop."""
-        self._crew.alarm.wait(seconds)
-        self._crew.check()
+        self._supervisor.alarm.wait(seconds)
+        self._supervisor.check()
         now = time.monotonic()
-        longest = now - min(hand.since or now for hand in self._hands)
+        longest = now - min(marker.since or now for marker in self._markers)
         if longest > self._config.captures.stall_s:
-            raise UserError(f"one capture has been in hand for {longest:.0f} s (captures.stall_s)")
+            raise UserError(
+                f"one capture has been in flight for {longest:.0f} s (captures.stall_s)"
+            )
         oldest = min(now - longest, self._recorded_at, self._publisher.heartbeat)
         if now - self._pinged_at >= TICK_S and now - oldest < SLOW_S:
             self._pinged_at = now
             notify_systemd("WATCHDOG=1")
         return self._stop_asked
 
-    def _hand_over(self, finding: Finding | None) -> None:
+    def _submit(self, outcome: CaptureResult | None) -> None:
         while any(thread.is_alive() for thread in self._threads.get("record", [])):
             with suppress(queue.Full):
-                return self._findings.put(finding, timeout=TICK_S)
+                return self._outcomes.put(outcome, timeout=TICK_S)
         return None
 
     def _record(self) -> None:
@@ -178,48 +189,48 @@ class Daemon:
                 messages = self._recorder.record(group)
                 self._publisher.wake()
                 self.reporter.tell(messages)
-                for finding in group:
-                    self._strikes.pop(finding.ticket.path, None)
-                    self._intake.finish(finding.ticket, finding.signature)
+                for outcome in group:
+                    self._crash_counts.pop(outcome.queued.path, None)
+                    self._capture_queue.finish(outcome.queued, outcome.signature)
             self._recorded_at = time.monotonic()
             if self._recorded_at - ticked >= TICK_S:
                 ticked = self._recorded_at
                 self._tick()
 
-    def _groups(self) -> Iterator[list[Finding]]:
+    def _groups(self) -> Iterator[list[CaptureResult]]:
         """Waits for a group to fill only while more files are queued, so a lone one never waits."""
         while True:
-            group: list[Finding] = []
+            group: list[CaptureResult] = []
             patience, deadline = TICK_S, None
             with suppress(queue.Empty):
                 while len(group) < GROUP_SIZE:
-                    finding = self._findings.get(timeout=patience)
-                    if finding is None:
+                    outcome = self._outcomes.get(timeout=patience)
+                    if outcome is None:
                         yield group
                         return
-                    group.append(finding)
+                    group.append(outcome)
                     deadline = deadline or time.monotonic() + GROUP_S
-                    patience = max(0, deadline - time.monotonic()) * self._intake.has_queue
+                    patience = max(0, deadline - time.monotonic()) * self._capture_queue.has_queue
             yield group
 
     def _tick(self) -> None:
         with self._refreshing:
             self._pipeline.refresh()
         # A case is not idle while its captures may be in the queue.
-        if self._watcher.has_swept and not self._intake.has_queue:
-            idle = self._casebook.open_cases(time.time() - self._config.cases.idle_s)
+        if self._watcher.has_swept and not self._capture_queue.has_queue:
+            idle = self._case_store.open_cases(time.time() - self._config.cases.idle_s)
             self._complete(idle, "idle")
         self.reporter.save()
 
     def _complete(self, case_ids: list[str], by: Completion) -> None:
         if case_ids:
-            with self._casebook.revising() as cases:
+            with self._case_store.revising() as cases:
                 for case_id in case_ids:
-                    self._casebook.edit(case_id).complete(by)
+                    self._case_store.edit(case_id).complete(by)
             self._publisher.wake()
             self.reporter.tell(cases)
 
-    def _keep_tidy(self) -> None:
+    def _enforce_retention(self) -> None:
         self._prune()
         for hour in itertools.count():
             if self._stop_work.wait(HOUR_S):
@@ -227,7 +238,7 @@ class Daemon:
             self._prune()
             if hour % 24 == 0 and (present := self._watcher.census()):
                 gone = forget_files(self._database, present, self._config.retention, time.time())
-                self._intake.forget(gone)
+                self._capture_queue.forget(gone)
 
     def _prune(self) -> None:
         settings = self._config.retention
@@ -238,7 +249,7 @@ class Daemon:
             log.warning("the store is over retention.max_mb: the rest is undelivered or unreviewed")
 
 
-def _analyst_count(config: Config) -> int:
+def _worker_count(config: Config) -> int:
     return config.captures.workers or core_count()
 
 
@@ -250,20 +261,20 @@ def open_daemon(config: Config, folder: Path) -> Iterator[Daemon]:
     with ExitStack() as stack:
         stack.enter_context(claim_state(config.state))
         if config.broker is not None:
-            dialler = Dialler(Address.parse(config.broker), config.mqtt)
+            connector = Connector(Address.parse(config.broker), config.mqtt)
         else:
-            dialler = stack.enter_context(_embedded(config.mqtt))
+            connector = stack.enter_context(_embedded(config.mqtt))
         database = stack.enter_context(closing(Database(config.state)))
         pipeline = stack.enter_context(open_pipeline(config))
         yield stack.enter_context(
-            closing(Daemon(config, folder.absolute(), database, pipeline, dialler))
+            closing(Daemon(config, folder.absolute(), database, pipeline, connector))
         )
 
 
 @contextmanager
-def _embedded(settings: MqttSettings) -> Iterator[Dialler]:
+def _embedded(settings: MqttSettings) -> Iterator[Connector]:
     from agent.mqtt.embedded import embedded_broker
 
     with embedded_broker(settings.embedded_port) as address:
         log.info("no broker given: the embedded one listens at %s", address)
-        yield Dialler(address, settings.model_copy(update={"protocol": "3.1.1"}), anonymous=True)
+        yield Connector(address, settings.model_copy(update={"protocol": "3.1.1"}), anonymous=True)

@@ -2,30 +2,35 @@
 
 import json
 import logging
-import os
 import time
 from collections import Counter
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from agent.capture.intake import Intake
+from agent.capture.queue import CaptureQueue
 from agent.capture.watcher import Watcher
 from agent.cases.verified import verified_counts
 from agent.config import Config
 from agent.daemon.commands import Commands
 from agent.daemon.status import LIVE_FILE
-from agent.messages import CaptureMessage, CaseMessage, Origin, StatsMessage, StatusMessage
-from agent.mqtt.link import Dialler
+from agent.inference.pipeline import Pipeline
+from agent.messages.schema import (
+    CaptureMessage,
+    CaseMessage,
+    StationId,
+    StatsMessage,
+    StatusMessage,
+)
+from agent.mqtt.connection import Connector
 from agent.mqtt.publisher import Publisher
-from agent.pipeline import Pipeline
-from agent.store.database import Database, open_private, storage_errors
-from agent.store.journal import Journal
+from agent.store.database import Database, storage_errors
+from agent.store.messages import MessageStore
 from agent.store.outbox import Outbox
+from agent.system.files import write_atomic
 from calibration.conformal import cells_needed
+from calibration.model import DEFAULT_ALPHA
 
 log = logging.getLogger(__name__)
-
-DEFAULT_ALPHA = 0.05
 
 
 class Reporter:
@@ -34,32 +39,34 @@ class Reporter:
         config: Config,
         database: Database,
         pipeline: Pipeline,
-        intake: Intake,
+        capture_queue: CaptureQueue,
         watcher: Watcher,
         commands: Commands,
-        dialler: Dialler,
+        connector: Connector,
     ) -> None:
-        self.origin = Origin(config.site, config.station)
+        self.origin = StationId(config.site, config.station)
         self.totals: Counter[str] = Counter()
-        self.obey = commands.obey
+        self.handle = commands.handle
         self._config = config
         self._database = database
-        self._journal, self._outbox = Journal(database), Outbox(database)
+        self._message_store, self._outbox = MessageStore(database), Outbox(database)
         self._pipeline = pipeline
-        self._intake = intake
+        self._capture_queue = capture_queue
         self._watcher = watcher
-        self._broker = str(dialler.address)
+        self._broker = str(connector.address)
         self._version = version("wbc-agent")
         self._began = time.monotonic()
         self._saved = ""
-        self.publisher = Publisher(dialler, self._outbox, f"wbc-{self._journal.stream}", self)
+        self.publisher = Publisher(
+            connector, self._outbox, f"wbc-{self._message_store.stream}", self
+        )
 
     def status(self, online: bool) -> StatusMessage:
         return StatusMessage(
             **self.origin.envelope(self.origin.make_id("status", str(time.time()))),
             **self._pipeline.calibration_status(),  # type: ignore[arg-type]
             state="online" if online else "offline",
-            stream=self._journal.stream,
+            stream=self._message_store.stream,
             version=self._version,
             backend=self._pipeline.backend.name,
             precision=self._pipeline.backend.precision,
@@ -73,18 +80,18 @@ class Reporter:
     def stats(self) -> StatsMessage:
         backlog = self._outbox.backlog()
         cells, cases = verified_counts(self._database)
-        calibration = self._pipeline.standing.calibration
+        calibration = self._pipeline.calibration_state.calibration
         enough = cells_needed(calibration.summary.alpha if calibration else DEFAULT_ALPHA)
         classes = self._pipeline.classifier.classes
         return StatsMessage(
             **self.origin.envelope(self.origin.make_id("stats", str(time.time()))),
-            stream=self._journal.stream,
-            last_seq=self._journal.last_seq,
+            stream=self._message_store.stream,
+            last_seq=self._message_store.last_seq,
             backlog=backlog.messages,
             refused=backlog.refused,
             backlog_cause=self.publisher.problem or backlog.cause,
-            unheard=self.publisher.courier.unheard,
-            captures_waiting=len(self._intake),
+            unheard=self.publisher.sender.unheard,
+            captures_waiting=len(self._capture_queue),
             captures=self.totals["done"],
             rejected_captures=self.totals["rejected"],
             cells=self.totals["cells"],
@@ -122,14 +129,11 @@ class Reporter:
                 "broker": self._broker,
                 "connected": self.publisher.connected,
                 "broker_problem": self.publisher.problem,
-                "unheard": self.publisher.courier.unheard,
-                "captures_waiting": len(self._intake),
+                "unheard": self.publisher.sender.unheard,
+                "captures_waiting": len(self._capture_queue),
             }
         )
         if live != self._saved:
             self._saved = live
-            partial = self._config.state / f".{LIVE_FILE}.partial"
             with storage_errors(self._config.state):
-                os.close(open_private(partial))
-                partial.write_text(live)
-                partial.replace(self._config.state / LIVE_FILE)
+                write_atomic(self._config.state / LIVE_FILE, live.encode(), 0o600)

@@ -3,17 +3,17 @@
 import threading
 from contextlib import ExitStack, closing
 
-from agent.cases.naming import Namer
+from agent.cases.naming import CaseNamer
 from agent.config import Config
+from agent.config.mqtt import Address
 from agent.daemon.status import read_status
-from agent.daemon.supervision import Crew
 from agent.errors import UserError
-from agent.mqtt.link import Dialler
+from agent.mqtt.connection import Connector
 from agent.mqtt.publisher import Publisher
-from agent.mqtt.settings import Address
 from agent.store.database import Database, StateInUse, claim_state
-from agent.store.journal import Journal, scope_of
+from agent.store.messages import MessageStore, scope_of
 from agent.store.outbox import Outbox
+from agent.system.supervision import ThreadSupervisor
 
 
 def republish(config: Config, case_id: str | None = None, since: float = 0) -> str:
@@ -31,18 +31,18 @@ def republish(config: Config, case_id: str | None = None, since: float = 0) -> s
                 ) from None
             queued = _requeue(database, config, case_id, since)
             return f"queued {queued} messages; the running agent is sending them"
-        dialler = address and Dialler(address, config.mqtt)
+        connector = address and Connector(address, config.mqtt)
         queued = _requeue(database, config, case_id, since)
-        if not dialler:
+        if not connector:
             return f"queued {queued} messages for the next `agent run`; --broker sends them now"
-        _deliver(database, dialler)
+        _deliver(database, connector)
         return f"{address} acknowledged {queued} messages"
 
 
 def _requeue(database: Database, config: Config, case_id: str | None, since: float) -> int:
     scope = None
     if case_id is not None:
-        names = (case_id, Namer(config.cases).public(case_id))
+        names = (case_id, CaseNamer(config.cases).public(case_id))
         stored = database.value("SELECT case_id FROM cases WHERE case_id IN (?, ?)", names)
         if stored is None:
             raise UserError(f"this station has no case {case_id!r}")
@@ -51,15 +51,15 @@ def _requeue(database: Database, config: Config, case_id: str | None, since: flo
         return Outbox(database).requeue(scope=scope, since=since)
 
 
-def _deliver(database: Database, dialler: Dialler) -> None:
-    client_id = f"wbc-{Journal(database).stream}-r"
-    crew, stop = Crew(), threading.Event()
-    with closing(Publisher(dialler, Outbox(database), client_id)) as publisher:
-        thread = crew.start("publisher", lambda: publisher.run(stop))
+def _deliver(database: Database, connector: Connector) -> None:
+    client_id = f"wbc-{MessageStore(database).stream}-r"
+    supervisor, stop = ThreadSupervisor(), threading.Event()
+    with closing(Publisher(connector, Outbox(database), client_id)) as publisher:
+        thread = supervisor.start("publisher", lambda: publisher.run(stop))
         try:
-            publisher.flush(crew.alarm.wait)
+            publisher.flush(supervisor.alarm.wait)
         finally:
             stop.set()
             publisher.wake()
             thread.join()
-        crew.check()
+        supervisor.check()

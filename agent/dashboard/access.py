@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 from flask import Request
 from werkzeug.security import check_password_hash, generate_password_hash
 
+from agent.config.mqtt import is_loopback
 from agent.errors import UserError
-from agent.mqtt.settings import is_loopback
 from agent.store.database import Database
 
 MIN_PASSWORD = 10
@@ -74,5 +74,5 @@ def is_from_another_site(request: Request) -> bool:
         return False
     if site := request.headers.get("Sec-Fetch-Site"):
         return site not in ("same-origin", "none")
-    origin = request.headers.get("Origin")
+    origin = request.headers.get("StationId")
     return origin is not None and origin.partition("://")[2] != request.host

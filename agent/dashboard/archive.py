@@ -4,23 +4,23 @@ import logging
 
 from pydantic import ValidationError
 
+from agent.config.strict import explain
 from agent.dashboard.gaps import Gaps
 from agent.dashboard.worklist import listing
-from agent.messages import (
+from agent.messages.schema import (
     PUBLISHED,
     CaptureMessage,
     CaseMessage,
     CellMessage,
     Message,
     Numbered,
-    Origin,
     ReplyMessage,
+    StationId,
     StatsMessage,
     StatusMessage,
     image_id,
 )
 from agent.store.database import Database
-from agent.strict import explain
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Archive:
             log.warning("ignored a message on %r: %r", topic, explain(error)[:300])
             return None
         # The broker's access list vouches for the topic, and so for nothing that contradicts it.
-        if Origin(message.site, message.station).topic(kind) != topic:
+        if StationId(message.site, message.station).topic(kind) != topic:
             log.warning("ignored a message on %r that names another station", topic)
             return None
         source = self._source(message)
@@ -121,7 +121,7 @@ class Archive:
         self._database.execute("DELETE FROM awaited_images WHERE id = ?", (name,))
 
     def _file_reply(self, source: int, reply: ReplyMessage) -> None:
-        topic = Origin(reply.site, reply.station).topic("command")
+        topic = StationId(reply.site, reply.station).topic("command")
         self._database.execute(
             "UPDATE requests SET ok = ?, reason = ? WHERE id = ? AND topic = ?",
             (reply.ok, reply.reason, reply.command_id, topic),

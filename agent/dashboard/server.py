@@ -14,16 +14,16 @@ from cheroot.ssl.builtin import BuiltinSSLAdapter
 from cheroot.wsgi import Server
 
 from agent.config import Config
-from agent.daemon.supervision import Crew, notify_systemd
+from agent.config.dashboard import DashboardSettings
+from agent.config.mqtt import Address, is_loopback
 from agent.dashboard.access import Logins
 from agent.dashboard.database import DashboardDatabase, dashboard_folder
 from agent.dashboard.listener import Listener
-from agent.dashboard.settings import DashboardSettings
 from agent.dashboard.web import create_app
 from agent.errors import UserError
-from agent.mqtt.link import Dialler
-from agent.mqtt.settings import Address, is_loopback
+from agent.mqtt.connection import Connector
 from agent.store.database import claim_state
+from agent.system.supervision import ThreadSupervisor, notify_systemd
 
 log = logging.getLogger(__name__)
 
@@ -37,15 +37,15 @@ class Dashboard:
 
     url: str
     listener: Listener
-    crew: Crew
+    supervisor: ThreadSupervisor
     stop_asked: bool = False
 
     def serve(self) -> None:
         """Supervise until `stop`. Raises what any thread has died of."""
         notify_systemd("READY=1")
         while not self.stop_asked:
-            self.crew.alarm.wait(0.3)
-            self.crew.check()
+            self.supervisor.alarm.wait(0.3)
+            self.supervisor.check()
             if time.monotonic() - self.listener.heartbeat < STUCK_S:
                 notify_systemd("WATCHDOG=1")
 
@@ -63,28 +63,28 @@ def open_dashboard(
     exposed, tls = not is_loopback(settings.host), _tls(settings)
     if config.broker is None:
         local = Address("127.0.0.1", config.mqtt.embedded_port, tls=False)
-        dialler = Dialler(local, config.mqtt, anonymous=True)
+        connector = Connector(local, config.mqtt, anonymous=True)
     else:
-        dialler = Dialler(Address.parse(config.broker), config.mqtt)
+        connector = Connector(Address.parse(config.broker), config.mqtt)
     with ExitStack() as stack:
         stack.enter_context(claim_state(folder))
         database = stack.enter_context(closing(DashboardDatabase(folder)))
         if exposed:
             _require_protection(settings, Logins(database))
-        listener = stack.enter_context(closing(Listener(dialler, database)))
+        listener = stack.enter_context(closing(Listener(connector, database)))
         app = create_app(database, listener, exposed=exposed, tls=tls is not None)
         server = _Server((settings.host, port), app, numthreads=6, request_queue_size=128)
         server.ssl_adapter = tls
         _bind(server, settings.host, port, or_any_port)
-        crew, stop = Crew(), threading.Event()
+        supervisor, stop = ThreadSupervisor(), threading.Event()
         threads = [
-            crew.start("web", server.serve),
-            crew.start("listener", partial(listener.run, stop)),
+            supervisor.start("web", server.serve),
+            supervisor.start("listener", partial(listener.run, stop)),
         ]
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         try:
             yield Dashboard(
-                f"http{'s' * bool(tls)}://{host}:{server.bind_addr[1]}/", listener, crew
+                f"http{'s' * bool(tls)}://{host}:{server.bind_addr[1]}/", listener, supervisor
             )
         finally:
             stop.set()
@@ -92,7 +92,7 @@ def open_dashboard(
             server.stop()
             for thread in threads:
                 thread.join(30)
-        crew.check()
+        supervisor.check()
 
 
 class _Server(Server):

@@ -9,7 +9,15 @@ from agent.cases.review import revise_cell
 from agent.dashboard.gaps import Gaps
 from agent.errors import UserError
 from agent.export.record import CaseRecord
-from agent.messages import CaptureMessage, CaseMessage, CaseState, CellMessage, Origin, Review, now
+from agent.messages.schema import (
+    CaptureMessage,
+    CaseMessage,
+    CaseState,
+    CellMessage,
+    Review,
+    StationId,
+    now,
+)
 from agent.store.database import Database
 
 LOOSE_SHOWN = 200
@@ -90,6 +98,14 @@ class Views:
         whole = agrees or (in_flight and shown >= sum(case.counts.values()) + case.held_cells)
         return self._page(source, case.case_id, list(cells.values())) | {
             "case": case.model_dump(),
+            "shares": {
+                share.name: {
+                    "shown": share.shown,
+                    "interval": share.shown_interval,
+                    "side": share.side,
+                }
+                for share in self.record(number).shares
+            },
             "revision": revision,
             "state": state,
             "whole": whole,
@@ -109,7 +125,7 @@ class Views:
         _, case = self._case(number)
         fixed = {"command": "review", "case_id": case.case_id, "stream": case.stream}
         review = Review.model_validate(change | fixed)
-        topic = Origin(case.site, case.station).topic("command")
+        topic = StationId(case.site, case.station).topic("command")
         with self._database.transaction():
             known = self._database.value(
                 "SELECT 1 FROM requests WHERE id = ? AND number = ?", (review.after, number)

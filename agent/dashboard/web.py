@@ -9,17 +9,17 @@ from pydantic import ValidationError
 from werkzeug.exceptions import HTTPException
 from werkzeug.utils import secure_filename
 
+from agent.config.strict import explain
 from agent.dashboard.access import HEADERS, Logins, is_from_another_site, is_local
 from agent.dashboard.listener import Listener
 from agent.dashboard.views import NoSuchCase, Views
 from agent.dashboard.worklist import SHELVES, worklist
 from agent.errors import UserError
 from agent.export.formats import FORMATS
-from agent.messages import LEUKOCYTES
+from agent.messages.schema import LEUKOCYTES
+from agent.messages.wording import FLAGS, REASONS
 from agent.models.classes import PARENTS, REPORTED
 from agent.store.database import Database
-from agent.strict import explain
-from agent.wording import FLAGS, REASONS
 
 OPEN_TO_ALL = ("page", "static", "log_in")
 NUMBER = "<int(max=1000000000000):number>"

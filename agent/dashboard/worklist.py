@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from agent.messages import CaseMessage
+from agent.messages.schema import CaseMessage
+from agent.messages.wording import flag_name
 from agent.store.database import Database
-from agent.wording import flag_name
 
 PAGE = 25
 SIGNED = 9

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from agent.classify import find_pictures
 from agent.demo.smear import Microscope
 from agent.errors import UserError
+from agent.inference.files import find_pictures
 
 CELLS_PER_CLASS = 30
 CELLS_PER_FIELD = 6

@@ -72,7 +72,7 @@ def _plane(radius_px: float) -> np.ndarray:
     return (axis + 1j * axis[:, None]).astype(np.complex64)
 
 
-def _reach(rng: np.random.Generator, plane: np.ndarray, unevenness: float) -> np.ndarray:
+def _radial_position(rng: np.random.Generator, plane: np.ndarray, unevenness: float) -> np.ndarray:
     """Distance from the origin, which is 1 on a wavy outline."""
     angle = np.angle(plane)
     waves = sum(rng.normal() * np.cos(n * angle + rng.uniform(0, 7)) / (n - 1) for n in range(2, 6))
@@ -85,17 +85,17 @@ def _soft(inside: np.ndarray) -> np.ndarray:
 
 def draw_red_cell(rng: np.random.Generator) -> np.ndarray:
     """A sprite of optical densities."""
-    reach = _reach(rng, _plane(rng.normal(3.6, 0.18) / UM_PER_PX), 0.035)
-    pallor = 1 - rng.uniform(0.4, 0.75) * np.exp(-((reach / rng.uniform(0.35, 0.5)) ** 3))
+    radial = _radial_position(rng, _plane(rng.normal(3.6, 0.18) / UM_PER_PX), 0.035)
+    pallor = 1 - rng.uniform(0.4, 0.75) * np.exp(-((radial / rng.uniform(0.35, 0.5)) ** 3))
     colour = np.array([0.24, 0.45, 0.3]) * rng.uniform(0.9, 1.1)
-    return (_soft(reach < 1) * pallor[..., None] * colour).astype(np.float32)
+    return (_soft(radial < 1) * pallor[..., None] * colour).astype(np.float32)
 
 
 def draw_cell(rng: np.random.Generator, label: str) -> np.ndarray:
     """A sprite of optical densities."""
     shape = MORPHOLOGIES[label]
     plane = _plane(shape.diameter_um * rng.normal(0.5, 0.02) / UM_PER_PX)
-    side, reach = len(plane), _reach(rng, plane, shape.unevenness)
+    side, radial = len(plane), _radial_position(rng, plane, shape.unevenness)
 
     turns = rng.uniform(0, 7) + shape.lobe_turn * np.arange(
         rng.integers(*shape.lobes, endpoint=True)
@@ -103,7 +103,9 @@ def draw_cell(rng: np.random.Generator, label: str) -> np.ndarray:
     lobes = shape.lobe_offset * np.exp(1j * turns)
     inside = np.zeros(plane.shape, bool)
     for lobe, following in zip(lobes, [*lobes[1:], lobes[-1]], strict=True):
-        inside |= _reach(rng, plane - lobe, 0.07) < shape.lobe_radius * rng.uniform(0.92, 1.08)
+        inside |= _radial_position(rng, plane - lobe, 0.07) < shape.lobe_radius * rng.uniform(
+            0.92, 1.08
+        )
         for strand in np.linspace(lobe, following, 8):
             inside |= np.abs(plane - strand) < 0.3 * shape.lobe_radius
     chromatin = 1 + shape.clumping * (0.7 * _grain(rng, side, 0.3) + 0.5 * _grain(rng, side, 0.1))
@@ -111,10 +113,10 @@ def draw_cell(rng: np.random.Generator, label: str) -> np.ndarray:
         spot = plane - lobes[0] - complex(*rng.uniform(-0.4, 0.4, 2))
         chromatin *= 1 - 0.3 * np.exp(-((np.abs(spot) / 0.13) ** 4))
 
-    nucleus = _soft(inside & (reach < 0.96))
-    rim = 0.8 + 0.35 * reach**4 + 0.07 * _grain(rng, side, 0.3)
+    nucleus = _soft(inside & (radial < 0.96))
+    rim = 0.8 + 0.35 * radial**4 + 0.07 * _grain(rng, side, 0.3)
     granules = np.clip(_grain(rng, side, shape.granule_um), 0, 1.5)[..., None] * shape.granules
     density = rim[..., None] * shape.cytoplasm * (1 - nucleus)
     density += chromatin[..., None] * shape.nucleus * nucleus
     density += granules * (1 - nucleus * (not shape.granules_cover_nucleus))
-    return (density * _soft(reach < 1)).astype(np.float32)
+    return (density * _soft(radial < 1)).astype(np.float32)

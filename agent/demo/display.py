@@ -9,10 +9,10 @@ from contextlib import closing, contextmanager
 from rich.console import Console
 from rich.table import Table
 
-from agent.cases.naming import printable
-from agent.messages import LEUKOCYTES, CaptureMessage, CaseMessage, CellMessage
-from agent.mqtt.link import Dialler, Link
-from agent.mqtt.settings import Address, MqttSettings
+from agent.config.mqtt import Address, MqttSettings
+from agent.messages.schema import LEUKOCYTES, CaptureMessage, CaseMessage, CellMessage
+from agent.mqtt.connection import Connector, MqttConnection
+from agent.vision.filenames import printable
 
 LAST_WORD = "wbc/demo/end"
 FLAG_STYLES = {"positive": "bold red", "possible": "yellow", "negative": "green"}
@@ -65,26 +65,26 @@ def showing_results(address: Address) -> Iterator[None]:
     """Prints each capture as it comes and, at the end, each case."""
     display, ending = Display(), threading.Event()
 
-    def listen(link: Link) -> None:
+    def listen(connection: MqttConnection) -> None:
         said = False
         while True:
-            link.poll(0.05)
+            connection.poll(0.05)
             if ending.is_set() and not said:
                 # The broker keeps order, so this comes back after every result.
-                link.publish(LAST_WORD, b"")
+                connection.publish(LAST_WORD, b"")
                 said = True
-            received, link.received = link.received, []
+            received, connection.received = connection.received, []
             for message in received:
-                link.acknowledge(message)
+                connection.acknowledge(message)
                 if message.topic == LAST_WORD:
                     return
                 display.hear(message.topic.rpartition("/")[2], bytes(message.payload))
 
-    dialler = Dialler(address, MqttSettings(protocol="3.1.1"), anonymous=True)
-    with closing(dialler.connect("wbc-demo")) as link, ThreadPoolExecutor(1) as thread:
-        link.subscribe("wbc/#")
-        link.poll(1)
-        listening = thread.submit(listen, link)
+    connector = Connector(address, MqttSettings(protocol="3.1.1"), anonymous=True)
+    with closing(connector.connect("wbc-demo")) as connection, ThreadPoolExecutor(1) as thread:
+        connection.subscribe("wbc/#")
+        connection.poll(1)
+        listening = thread.submit(listen, connection)
         try:
             yield
         finally:

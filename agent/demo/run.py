@@ -9,13 +9,13 @@ from pathlib import Path
 from agent.config import Config
 from agent.daemon.daemon import open_daemon
 from agent.dashboard.server import open_dashboard
+from agent.datasets.labels import read_labels
 from agent.demo import captures
 from agent.demo.display import console, showing_results
 from agent.demo.smear import Microscope
-from agent.pipeline import open_pipeline
-from agent.site.calibrate import calibrate
-from agent.site.labels import read_labels
-from agent.site.terminal import progress_bar
+from agent.evaluation.calibrate import calibrate
+from agent.inference.pipeline import open_pipeline
+from agent.system.progress import progress_bar
 
 KEPT_SETTINGS = ("bundle", "um_per_px", "class_level", "inference", "cases", "screening")
 

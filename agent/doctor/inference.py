@@ -7,15 +7,15 @@ from agent.config import Config
 from agent.daemon.status import read_status
 from agent.doctor.diagnosis import Diagnosis
 from agent.errors import UserError
+from agent.inference.calibration_state import mismatch
+from agent.inference.calibration_store import CalibrationStore
 from agent.models.bundle import Bundle
 from agent.models.cpu import CpuBackend
 from agent.models.gpu.backend import TensorRTBackend
 from agent.models.gpu.engines import EngineSet, engine_folder
 from agent.models.gpu.libraries import GpuError, find_gpu, load_tensorrt
-from agent.models.gpu.proof import draw_probes
+from agent.models.gpu.parity import draw_probes
 from agent.models.selection import wants_gpu
-from agent.site.standing import mismatch
-from agent.site.store import CalibrationStore
 
 OR_THE_CPU = "to do without the GPU, set inference.backend: cpu"
 RECALIBRATE = "run `agent calibrate LABELS`, or go back to one in `agent calibrate --list`"

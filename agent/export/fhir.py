@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from agent.export.record import LOINC, PANEL, CaseRecord, Share
-from agent.wording import class_title
+from agent.messages.wording import class_title, rounded
 
 TERMINOLOGY = "http://terminology.hl7.org/CodeSystem"
 # A report that is `preliminary` has been verified; an observation has no `partial`.
@@ -55,12 +55,13 @@ def _observation(record: CaseRecord, share: Share, number: int) -> Json:
     if share.value is None:
         observation["dataAbsentReason"] = _concept(f"{TERMINOLOGY}/data-absent-reason", "unknown")
     else:
-        observation["valueQuantity"] = _percent(share.value)
+        observation["valueQuantity"] = _percent(rounded(share.value, 2))
     if share.side:
         system = f"{TERMINOLOGY}/v3-ObservationInterpretation"
         observation["interpretation"] = [_concept(system, share.side)]
     if share.interval:
-        observation["note"] = [{"text": "95% interval: {:g} to {:g}%".format(*share.interval)}]
+        ends = " to ".join(f"{rounded(end, 2):g}" for end in share.interval)
+        observation["note"] = [{"text": f"95% interval: {ends}%"}]
     if share.reference:
         low, high = map(_percent, share.reference)
         observation["referenceRange"] = [{"low": low, "high": high}]

@@ -1,6 +1,5 @@
 """The formats, by name."""
 
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from agent.errors import UserError
 from agent.export import fhir, hl7, report, tables
 from agent.export.record import CaseRecord
+from agent.system.files import atomic
 
 
 @dataclass(frozen=True)
@@ -37,16 +37,10 @@ def choose_format(name: str | None, out: Path | None) -> Format:
 
 def write_whole(file: Path, parts: Iterable[bytes]) -> None:
     """An interface engine that watches the folder never sees half a file."""
-    partial = file.parent / f".{file.name}.{os.getpid()}.partial"
     try:
         if file.exists() and not file.is_file():
             raise UserError(f"{file} is not a plain file")
-        with partial.open("xb") as stream:
-            try:
-                stream.writelines(parts)
-                stream.flush()
-                partial.replace(file)
-            finally:
-                partial.unlink(missing_ok=True)
+        with atomic(file) as partial, partial.open("xb") as stream:
+            stream.writelines(parts)
     except OSError as error:
         raise UserError(f"cannot write {file}: {error.strerror}") from error

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from agent.export.record import LOINC, PANEL, CaseRecord, Share
-from agent.wording import class_title
+from agent.messages.wording import class_title, rounded
 
 RESULT_STATUS = {"unverified": "R", "final": "F", "corrected": "C"}
 ESCAPES = {"|": "F", "^": "S", "~": "R", "\\": "E", "&": "T"}
@@ -52,7 +52,7 @@ def _result(record: CaseRecord, share: Share, status: str) -> dict[int, str]:
     return {
         2: "NM",
         3: "{}^{}^LN".format(*known) if known else local,
-        5: "" if share.value is None else f"{share.value:g}",
+        5: "" if share.value is None else f"{rounded(share.value, 2):g}",
         6: "%^percent^UCUM",
         7: "{:g}-{:g}".format(*share.reference) if share.reference else "",
         8: share.side,

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from agent.messages import LEUKOCYTES, CaptureMessage, CaseMessage, CellMessage, Origin
+from agent.cases.differential import percent_interval
+from agent.messages.schema import LEUKOCYTES, CaptureMessage, CaseMessage, CellMessage, StationId
+from agent.messages.wording import flag_name, rounded
 from agent.models.classes import reported_class
-from agent.wording import flag_name
 
 # LOINC's method-less codes, since a count that a model made is not a manual one.
 PANEL = "69738-3", "Differential panel, method unspecified - Blood"
@@ -27,13 +28,21 @@ LOINC = {
 
 @dataclass(frozen=True)
 class Share:
-    """One class, per 100 leukocytes. With no leukocyte there is no `value`."""
+    """One class, per 100 leukocytes. With no leukocyte there is no `value`. Nothing is rounded."""
 
     name: str
     count: int
     value: float | None
     interval: tuple[float, float] | None
     reference: tuple[float, float] | None
+
+    @property
+    def shown(self) -> str:
+        return "–" if self.value is None else _tenths(self.value)
+
+    @property
+    def shown_interval(self) -> str:
+        return "–".join(map(_tenths, self.interval or ()))
 
     @property
     def side(self) -> Literal["L", "N", "H", ""]:
@@ -55,7 +64,7 @@ class CaseRecord:
     @property
     def id(self) -> str:
         """The same for every revision, so that a receiver replaces the earlier one."""
-        return Origin(self.case.site, self.case.station).make_id("report", self.case.case_id)
+        return StationId(self.case.site, self.case.station).make_id("report", self.case.case_id)
 
     @property
     def status(self) -> Literal["unverified", "final", "corrected"]:
@@ -73,14 +82,17 @@ class CaseRecord:
                 counts[reported_class(label)] = counts.get(reported_class(label), 0) + count
         shares = []
         for name, count in counts.items():
-            value = round(100 * count / case.wbc_count, 2) if case.wbc_count else None
+            value = 100 * count / case.wbc_count if case.wbc_count else None
             interval = None
             if name in LEUKOCYTES and case.wbc_count:
-                # The station's own figures, which follow its policy on smudge cells.
-                value, low, high = (
-                    getattr(case, f"{name}_percent{end}") for end in ("", "_low", "_high")
+                # The station's percentage says whether it counted smudge cells among these.
+                stated = getattr(case, f"{name}_percent") * case.wbc_count / 100
+                with_smudges = count + case.counts.get("smudge", 0)
+                cells = min(count, with_smudges, key=lambda n: abs(n - stated))
+                value, interval = (
+                    100 * cells / case.wbc_count,
+                    percent_interval(cells, case.wbc_count),
                 )
-                interval = low, high
             shares.append(Share(name, count, value, interval, case.reference_ranges.get(name)))
         return shares
 
@@ -102,3 +114,7 @@ class CaseRecord:
                 notes.append(f"Flags {value.replace('_', ' ')}: {', '.join(names)}.")
         notes += [case.comment and f"Comment: {case.comment}", case.intended_use]
         return [note for note in notes if isinstance(note, str) and note]
+
+
+def _tenths(value: float) -> str:
+    return f"{rounded(value, 1):.1f}"

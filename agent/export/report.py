@@ -2,16 +2,15 @@
 
 import base64
 from collections.abc import Iterable, Iterator
-from decimal import ROUND_HALF_UP, Decimal
 from functools import cache
 from typing import Any
 
 import jinja2
 
 from agent.export.record import CaseRecord
-from agent.messages import CellMessage
+from agent.messages.schema import CellMessage
+from agent.messages.wording import class_title, flag_name
 from agent.models.classes import reported_class
-from agent.wording import class_title, flag_name
 
 PICTURED = ("blast", "immature_granulocyte", "reactive_lymphocyte", "erythroblast")
 PICTURES_OF_A_CLASS = 8
@@ -20,13 +19,8 @@ PICTURES_OF_A_CLASS = 8
 @cache
 def _template() -> jinja2.Template:
     pages = jinja2.Environment(loader=jinja2.PackageLoader("agent.export", ""), autoescape=True)
-    pages.filters.update(class_title=class_title, flag_name=flag_name, tenths=_tenths)
+    pages.filters.update(class_title=class_title, flag_name=flag_name)
     return pages.get_template("report.html")
-
-
-def _tenths(value: float) -> Decimal:
-    """Halves go up, as on the dashboard's page."""
-    return Decimal(value).quantize(Decimal("0.1"), ROUND_HALF_UP)
 
 
 def write(records: Iterable[CaseRecord]) -> Iterator[bytes]:

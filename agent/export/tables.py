@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from agent.export.record import CaseRecord
-from agent.messages import LEUKOCYTES
+from agent.messages.schema import LEUKOCYTES
 from agent.models.classes import REPORTED
 
 CASE_FIELDS = (

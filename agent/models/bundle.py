@@ -11,9 +11,10 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, ValidationError, model_validator
 
+from agent.config.strict import StrictModel, explain
 from agent.errors import UserError
-from agent.models.additions import LOOKALIKES, MaturityPlan, TandemPlan
-from agent.strict import StrictModel, explain
+from agent.models.postprocessors.plans import LOOKALIKES, MaturityPlan, TandemPlan
+from agent.system.files import write_atomic
 
 DEFAULT_BUNDLE = Path(__file__).parent / "default"
 MANIFEST = "manifest.json"
@@ -100,9 +101,7 @@ class Bundle:
         manifest = manifest.model_copy(update={"sha256": manifest.sha256 | hashes})
         listing = manifest.model_dump_json(indent=2).encode() + b"\n"
         for name, content in {**files, MANIFEST: listing}.items():
-            partial = folder / f".{name}.partial"
-            partial.write_bytes(content)
-            partial.replace(folder / name)
+            write_atomic(folder / name, content)
         return cls(folder, manifest)
 
     def copy(self, folder: Path) -> "Bundle":

@@ -1,19 +1,25 @@
-"""Features to verdicts."""
+"""The networks' outputs to a prediction for each cell."""
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
-from agent.models.additions import LOOKALIKES, TandemPlan
 from agent.models.bundle import Bundle
 from agent.models.classes import REPORTED, reported_class
 from agent.models.heads import dropout_masks
 from agent.models.layers import read_layers
-from agent.models.tandem import START, Opinions, answer_key, consult
-from agent.models.verdict import Verdict
+from agent.models.outputs import NetworkOutputs
+from agent.models.postprocessors.base import PostProcessor
+from agent.models.postprocessors.declared import adjust_in_turn, declared_by
+from agent.models.prediction import CellPrediction
+from calibration.ensemble import Ensemble, Prediction
 from calibration.heads import Heads
-from calibration.model import Model, Prediction
+from calibration.model import Model
+from calibration.sample import Inputs
 from calibration.uncertainty import uncertainty
 
 DEFAULTS = "defaults.npz"  # the shipped temperature, thresholds and class centres
@@ -26,16 +32,15 @@ Level = Literal["standard", "fine"]
 class Classifier:
     classes: tuple[str, ...]
     members: tuple[str, ...]
-    masks: list[np.ndarray] = field(repr=False)
     model: Model = field(repr=False)
-    tandem: TandemPlan | None = None
+    post_processors: tuple[PostProcessor, ...] = ()
     calibration_id: str | None = None  # None for the bundle as it ships
 
     @classmethod
     def plain(
         cls, bundle: Bundle, level: Level = "standard", temperature: float = 1
     ) -> "Classifier":
-        """The bundle's heads and nothing else."""
+        """The bundle's heads and post-processors, with no thresholds."""
         manifest, layers = bundle.manifest, read_layers(bundle, "output")
         names = [name if level == "fine" else reported_class(name) for name in manifest.classes]
         order = names if level == "fine" else [*REPORTED, *names]
@@ -50,92 +55,84 @@ class Classifier:
             [layer.weight[:, None] for layer in layers.values()],
             [layer.bias[None] for layer in layers.values()],
         )
-        merge = np.array(names)[:, None] == np.array(classes)
-        model = replace(
-            Model.plain(head * (1 / temperature), merge),
-            trust=np.array([manifest.tandem.trust if manifest.tandem else 0]),
-            protected=np.array([reported_class(name) == "blast" for name in classes]),
-            voting=manifest.voting,
-        )
-        return cls(classes, tuple(layers), masks, model, manifest.tandem)
+        merge = (np.array(names)[:, None] == np.array(classes)).astype(np.float32)
+        model = Model.plain(Ensemble(head * (1 / temperature), merge, masks))
+        return cls(classes, tuple(layers), model).with_post_processors(declared_by(bundle, classes))
 
     @classmethod
     def shipped(cls, bundle: Bundle, level: Level = "standard") -> "Classifier":
-        """The bundle's heads with its temperature and thresholds, where it has any."""
+        """With the bundle's temperature and thresholds, where it has any."""
         if DEFAULTS not in bundle.manifest.sha256:
             return cls.plain(bundle, level)
         stored = bundle.arrays(DEFAULTS)
         plain = cls.plain(bundle, level, float(stored["temperature"]))
         own = {name.removeprefix(f"{level}."): array for name, array in stored.items()}
-        return replace(plain, model=Model.from_arrays(plain.model.to_arrays() | own))
+        return replace(plain, model=plain.model.with_arrays(plain.model.to_arrays() | own))
 
-    def ordered(self, features: dict[str, np.ndarray]) -> list[np.ndarray]:
-        return [np.asarray(features[member], np.float32) for member in self.members]
+    def with_post_processors(self, post_processors: Sequence[PostProcessor]) -> "Classifier":
+        """These in place of its own, at the weight that they ship with."""
+        weight = max((each.pool_weight for each in post_processors), default=0.0)
+        ensemble = replace(
+            self.model.ensemble,
+            pool_weight=np.full_like(self.model.ensemble.pool_weight, weight),
+            post_process=partial(adjust_in_turn, post_processors),
+        )
+        model = replace(self.model, ensemble=ensemble)
+        return replace(self, model=model, post_processors=tuple(post_processors))
 
-    def opinions(self, features: dict[str, np.ndarray]) -> np.ndarray | None:
-        """The tandem's, over this classifier's classes."""
-        if self.tandem is None or answer_key(START) not in features:
-            return None
-        return consult(self.tandem, features).over(self.classes)
+    def inputs(self, outputs: NetworkOutputs) -> Inputs:
+        features = [np.asarray(outputs.features[member], np.float32) for member in self.members]
+        return Inputs(features, outputs.added)
 
-    def predict(self, features: dict[str, np.ndarray]) -> Prediction:
-        return self.model.predict(self.ordered(features), self.masks, self.opinions(features))
+    def predict(self, outputs: NetworkOutputs) -> Prediction:
+        return self.model.predict(self.inputs(outputs))
 
-    def doubts(self, prediction: Prediction, sets: np.ndarray) -> dict[str, np.ndarray]:
-        """For each of the classifier's own reasons for review, the cells that it applies to."""
-        sizes = sets.sum(1)
-        unlabelled = ~self.model.labelled[prediction.labels]
+    def review_reasons(self, prediction: Prediction, sets: np.ndarray) -> dict[str, np.ndarray]:
+        """For each of the classifier's own reasons, the cells that it applies to."""
+        calibrated = self.calibration_id is not None
         return {
-            "uncalibrated_class": unlabelled & (self.calibration_id is not None),
-            "empty_set": sizes == 0,
-            "ambiguous": sizes > 1,
-            "unfamiliar": ~(prediction.novelty <= 1),
+            UNCALIBRATED: np.full(len(sets), not calibrated),
+            **self.model.policy.reasons(sets, prediction, calibrated=calibrated),
         }
 
-    def __call__(self, features: dict[str, np.ndarray]) -> list[Verdict]:
-        heeded = self.tandem if self.model.trust.any() else None
-        second = consult(heeded, features) if heeded else None
-        opinions = second.over(self.classes) if second else None
-        prediction = self.model.predict(self.ordered(features), self.masks, opinions)
-        sets = self.model.sets(prediction)
-        doubts = self.doubts(prediction, sets)
-        calibrated = self.calibration_id is not None
-        standing = () if calibrated else (UNCALIBRATED,)
+    def __call__(self, outputs: NetworkOutputs) -> list[CellPrediction]:
+        prediction = self.predict(outputs)
+        sets = self.model.predict_set(prediction)
+        reasons = self.review_reasons(prediction, sets)
+        added_fields = self._added_fields(outputs, prediction)
         figures = np.stack(
             [*uncertainty(prediction.members), prediction.pass_variance, prediction.novelty], axis=1
         )
-        verdicts = []
+        cells = []
         for cell, row in enumerate(prediction.probabilities.tolist()):
             ranked = sorted(range(len(row)), key=row.__getitem__, reverse=True)
             entropy, aleatoric, epistemic, disagreement, variance, novelty = figures[cell].tolist()
-            verdicts.append(
-                Verdict(
+            cells.append(
+                CellPrediction(
                     label=self.classes[ranked[0]],
                     confidence=row[ranked[0]],
                     probabilities=dict(zip(self.classes, row, strict=True)),
                     prediction_set=tuple(self.classes[i] for i in ranked if sets[cell, i]),
-                    review_reasons=(*standing, *(why for why in doubts if doubts[why][cell])),
+                    review_reasons=tuple(why for why in reasons if reasons[why][cell]),
                     entropy=entropy,
                     aleatoric=aleatoric,
                     epistemic=epistemic,
-                    calibrated=calibrated,
+                    calibrated=self.calibration_id is not None,
                     calibration_id=self.calibration_id,
                     disagreement=disagreement,
                     pass_variance=variance,
                     novelty=novelty,
-                    **(self._account(second, prediction, cell) if second else {}),
+                    **added_fields[cell],
                 )
             )
-        return verdicts
+        return cells
 
-    def _account(self, second: Opinions, prediction: Prediction, cell: int) -> dict[str, Any]:
-        """What the tandem did with a cell."""
-        if not second.shares[cell].any():
-            return {}
-        label = LOOKALIKES[second.shares[cell].argmax()]
-        unaided = dict(zip(self.classes, prediction.unaided[cell].tolist(), strict=True))
-        return {
-            "tandem_stages": tuple(stage for stage, cells in second.ran.items() if cells[cell]),
-            "tandem_label": label,
-            "tandem_disagreed": label != max(LOOKALIKES, key=unaided.__getitem__),
-        }
+    def _added_fields(
+        self, outputs: NetworkOutputs, prediction: Prediction
+    ) -> Mapping[int, dict[str, Any]]:
+        fields: dict[int, dict[str, Any]] = defaultdict(dict)
+        weight = self.model.ensemble.pool_weight
+        for each in self.post_processors:
+            for cell, own in each.report(outputs.added.get(each.name), prediction, weight).items():
+                fields[cell] |= own
+        return fields

@@ -7,7 +7,7 @@ import onnxruntime
 
 from agent.models.backend import Backend, require_finite
 from agent.models.bundle import Bundle
-from agent.parallel import ordered_map
+from agent.system.parallel import ordered_map
 
 
 def open_session(graph: bytes, batch: int | None = None) -> onnxruntime.InferenceSession:

@@ -1,4 +1,4 @@
-"""Grad-CAM without autograd. Through a pooled head, the gradient has a closed form."""
+"""Grad-CAM (Selvaraju et al. 2017) without autograd: a pooled head's gradient has a closed form."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,11 +30,11 @@ class GradCam:
 
     def __init__(self, classifier: Classifier) -> None:
         self.classifier = classifier
-        heads = classifier.model.heads
-        fitted = slice(min(1, len(heads.biases[0]) - 1), None)
+        ensemble = classifier.model.ensemble
+        heads, fitted = ensemble.heads, ensemble.fitted
         self._weights = [weight[:, fitted].mean(1) for weight in heads.weights]
         self._biases = [bias[fitted].mean(0) for bias in heads.biases]
-        masks = np.where(classifier.model.merge.T > 0, 0, -np.inf).astype(np.float32)
+        masks = np.where(ensemble.merge.T > 0, 0, -np.inf).astype(np.float32)
         self._masks = dict(zip(classifier.classes, masks, strict=True))
 
     def member_maps(self, embedding: Embedding, labels: Sequence[str]) -> list[np.ndarray]:
@@ -44,7 +44,7 @@ class GradCam:
         for name, weight, bias in zip(
             self.classifier.members, self._weights, self._biases, strict=True
         ):
-            shares = softmax(by_cell(embedding.features[name], weight) + bias + own_outputs)
+            shares = softmax(by_cell(embedding.outputs.features[name], weight) + bias + own_outputs)
             gradient = embedding.necks[name].to_channels(by_cell(shares, weight.T))
             cells, channels, rows, columns = embedding.maps[name].shape
             evidence = gradient[:, None] @ embedding.maps[name].reshape(cells, channels, -1)

@@ -1,5 +1,6 @@
 """What runs on the host after the trunks: pooling, hidden layers and the dropout passes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,8 +8,8 @@ import numpy as np
 from agent.models.backend import Backend
 from agent.models.bundle import Bundle, Member
 from agent.models.layers import ACTIVATIONS, SLOPES, Linear, by_cell, read_layers
-from agent.models.maturity import MATURITY, Bags
-from agent.models.tandem import Stages
+from agent.models.outputs import NetworkOutputs
+from agent.models.postprocessors.base import PostProcessor
 
 
 class Neck:
@@ -40,7 +41,7 @@ class Neck:
 
 @dataclass(frozen=True)
 class Embedding:
-    features: dict[str, np.ndarray]  # each member's, and the answers of any added system
+    outputs: NetworkOutputs
     maps: dict[str, np.ndarray]
     necks: dict[str, Neck]
 
@@ -48,19 +49,19 @@ class Embedding:
 class Embedder:
     """Crops to all that the networks say of them. A member's features are where dropout sits."""
 
-    def __init__(self, bundle: Bundle, backend: Backend) -> None:
-        manifest = bundle.manifest
-        self._members = manifest.members
+    def __init__(
+        self, bundle: Bundle, backend: Backend, post_processors: Sequence[PostProcessor]
+    ) -> None:
+        self._members = bundle.manifest.members
         self._backend = backend
         self._hidden = read_layers(bundle, "hidden")
-        self._stages = Stages(bundle, manifest.tandem) if manifest.tandem else None
-        self.bags = Bags(bundle, manifest.maturity) if manifest.maturity else None
+        self._post_processors = post_processors
         trunks = [member.trunk for member in self._members.values()]
-        trunks += self.bags.plan.networks if self.bags else ()
+        trunks += [network for each in post_processors for network in each.networks]
         self._trunks = list(dict.fromkeys(trunks))
 
-    def __call__(self, crops: np.ndarray) -> dict[str, np.ndarray]:
-        return self.trace(crops).features
+    def __call__(self, crops: np.ndarray) -> NetworkOutputs:
+        return self.trace(crops).outputs
 
     def trace(self, crops: np.ndarray) -> Embedding:
         maps = dict(zip(self._trunks, self._backend.run(self._trunks, crops), strict=True))
@@ -76,12 +77,9 @@ class Embedder:
                 return _pool(maps[network][cells])
             return _pool(self._backend.run([network], crops[cells])[0])
 
-        if self.bags:
-            pooled = {network: _pool(maps[network]) for network in self.bags.plan.networks}
-            features[MATURITY] = self.bags.answers(features | pooled)
-        if self._stages:
-            features |= self._stages(features, pool)
-        return Embedding(features, own_maps, necks)
+        ran = ((each.name, each.run(features, pool)) for each in self._post_processors)
+        added = {name: output for name, output in ran if output is not None}
+        return Embedding(NetworkOutputs(features, added), own_maps, necks)
 
 
 def _pool(maps: np.ndarray) -> np.ndarray:

@@ -3,10 +3,10 @@
 import logging
 from pathlib import Path
 
+from agent.config.inference import InferenceSettings
 from agent.models.backend import Backend
 from agent.models.bundle import Bundle
 from agent.models.gpu.libraries import GpuError, gpu_expected
-from agent.models.gpu.settings import InferenceSettings
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from amqtt.adapters import StreamReaderAdapter, StreamWriterAdapter
 from amqtt.broker import Broker
 
-from agent.mqtt.settings import Address
+from agent.config.mqtt import Address
 
 LOOPBACK = "127.0.0.1"
 LEVEL_3_1_1 = 4

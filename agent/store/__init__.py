@@ -1,1 +1,1 @@
-"""The state database: results, the ledger of files, and the outbox."""
+"""The state database: results, the index of files, and the outbox."""

@@ -14,7 +14,7 @@ LONGEST_WAIT_S = 120
 
 
 @dataclass(frozen=True)
-class Parcel:
+class OutboxMessage:
     position: int
     topic: str
     payload: bytes
@@ -31,14 +31,14 @@ class Outbox:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def next(self, limit: int, in_flight: Collection[int] = ()) -> list[Parcel]:
+    def next(self, limit: int, in_flight: Collection[int] = ()) -> list[OutboxMessage]:
         rows = self._database.execute(
             "SELECT position, topic, payload FROM outbox CROSS JOIN messages USING (position)"
             f" WHERE due <= ? AND position NOT IN ({','.join('?' * len(in_flight))})"
             " ORDER BY due, outbox.position LIMIT ?",
             (time.time(), *in_flight, limit),
         )
-        return [Parcel(*row) for row in rows]
+        return [OutboxMessage(*row) for row in rows]
 
     def settle(self, delivered: Collection[int], refused: Mapping[int, str]) -> None:
         """Refused messages stay, and wait twice as long each time."""
@@ -55,7 +55,7 @@ class Outbox:
                 [(time.time(), LONGEST_WAIT_S, why, position) for position, why in refused.items()],
             )
 
-    def forgive(self) -> None:
+    def retry_refused(self) -> None:
         """Try refused messages at once, as after a change of broker or configuration."""
         with self._database.transaction(durable=False):
             self._database.execute(

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Container, Iterator
 
+from agent.config.retention import RetentionSettings
 from agent.store.database import Database
-from agent.store.settings import RetentionSettings
 
 DAY_S = 86_400
 

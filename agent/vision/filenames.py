@@ -1,5 +1,6 @@
 """Which files in a camera's folder are pictures, by name alone."""
 
+import os
 import re
 from pathlib import PurePath
 
@@ -52,3 +53,13 @@ def is_picture_name(name: str) -> bool:
 def is_picture(relative: PurePath) -> bool:
     """The same rule for a path below a folder that is being searched."""
     return is_picture_name(relative.name) and not any(map(is_side_folder, relative.parts[:-1]))
+
+
+def printable(name: str) -> str:
+    """A name that cannot steer a terminal."""
+    return name if name.isprintable() else repr(name)
+
+
+def as_text(path: str) -> str:
+    """Bytes of a file name that are not UTF-8 become escapes, so that two names stay two."""
+    return os.fsencode(path).decode(errors="backslashreplace")

@@ -23,7 +23,7 @@ TILE_MARGIN_PX = 48
 
 
 @dataclass(frozen=True)
-class Reading:
+class FinderOutput:
     """The network's maps for one picture."""
 
     maps: np.ndarray
@@ -61,8 +61,8 @@ class Reading:
         kept = np.ones(len(x), bool)
         for best in np.argsort(-score, kind="stable"):
             if kept[best]:
-                reach = SAME_CELL * np.maximum(diameter, diameter[best])
-                kept &= np.hypot(x - x[best], y - y[best]) > reach
+                radius = SAME_CELL * np.maximum(diameter, diameter[best])
+                kept &= np.hypot(x - x[best], y - y[best]) > radius
                 kept[best] = True
         return np.stack([x, y, diameter, score], axis=1)[kept]
 
@@ -72,7 +72,7 @@ class Finder:
         self._backend = backend
         self._network = bundle.manifest.networks[FINDER]
 
-    def __call__(self, picture: np.ndarray) -> Reading:
+    def __call__(self, picture: np.ndarray) -> FinderOutput:
         """Read a picture of any size; a large one goes in overlapping tiles."""
         height, width = picture.shape[:2]
         maps = np.empty((SMEAR + 1, -(-height // STRIDE), -(-width // STRIDE)), np.float32)
@@ -80,7 +80,7 @@ class Finder:
             for columns, columns_kept, columns_out in self._spans(width):
                 tile = self._run(picture[rows, columns])
                 maps[:, rows_out, columns_out] = tile[:, rows_kept, columns_kept]
-        return Reading(maps)
+        return FinderOutput(maps)
 
     def _spans(self, length: int) -> list[tuple[slice, slice, slice]]:
         """For each tile: its pixels, the part of its maps that is kept, and where that goes."""

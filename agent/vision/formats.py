@@ -71,6 +71,31 @@ class Format(ABC):
                 pass  # viewers, too, show such a picture as it is stored
 
 
+class Pixels(Format):
+    """A picture that a program has decoded already."""
+
+    name = "array"
+
+    def __init__(self, pixels: np.ndarray) -> None:
+        if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
+            raise UnreadableImage(
+                "expected RGB pixels as uint8 of shape (height, width, 3), "
+                f"but got {pixels.dtype} of shape {pixels.shape}"
+            )
+        self.height, self.width, _ = pixels.shape
+        if self.width * self.height > MAX_PIXELS:
+            raise UnreadableImage(
+                f"the image is over the limit of {MAX_PIXELS // 10**6} megapixels"
+            )
+        self._pixels = pixels
+
+    def read_header(self, stream: BinaryIO) -> None:
+        pass
+
+    def decode(self, stream: BinaryIO, reduction: int) -> np.ndarray:
+        return self._pixels
+
+
 class Jpeg(Format):
     name = "JPEG"
     reductions = (1, 2, 4, 8)

@@ -11,7 +11,7 @@ import numpy as np
 
 from agent.errors import UnreadableImage
 from agent.vision.filenames import UNSUPPORTED, extension
-from agent.vision.formats import GREYSCALE, IncompleteImage, identify, unsupported
+from agent.vision.formats import GREYSCALE, IncompleteImage, Pixels, identify, unsupported
 
 MAX_FILE_BYTES = 1 << 30
 _WORTH_A_LOOK_FIRST = 1 << 24
@@ -49,9 +49,13 @@ def digest(content: bytes) -> str:
 class Frame:
     """One picture. `width` and `height` are those of the upright, full-size frame."""
 
-    def __init__(self, content: bytes) -> None:
-        self._content = content
-        self._format = identify(io.BytesIO(content))
+    def __init__(self, content: bytes | np.ndarray) -> None:
+        """From a file's content, or from RGB pixels."""
+        is_file = isinstance(content, bytes)
+        self._content = content if isinstance(content, bytes) else b""
+        self._format = (
+            identify(io.BytesIO(self._content)) if is_file else Pixels(np.asarray(content))
+        )
         self._decoded: dict[int, np.ndarray] = {}
         self.may_have_gaps = not self._format.notices_gaps
         self.width, self.height = self._format.width, self._format.height
@@ -76,6 +80,10 @@ class Frame:
         if reduction not in self._decoded:
             self._decoded[reduction] = self._decode(reduction)
         return self._decoded[reduction]
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        return self.width / 2, self.height / 2
 
     @property
     def digest(self) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from agent.vision.crop import resize
-from agent.vision.finder import UM_PER_PX, Finder, Reading
+from agent.vision.finder import UM_PER_PX, Finder, FinderOutput
 from agent.vision.frame import Frame
 
 SCALES = (0.008, 0.75)  # µm a pixel
@@ -24,37 +24,37 @@ def ratio(first: float, second: float) -> float:
 
 
 @dataclass(frozen=True)
-class Look:
-    """The finder's reading of a frame that was shrunk as if its scale were `assumed`."""
+class ScaledFrame:
+    """The finder's output for a frame that was shrunk as if its scale were `assumed`."""
 
     assumed: float
     overview: np.ndarray
-    reading: Reading
+    output: FinderOutput
     zoom: np.ndarray  # overview pixels for each frame pixel, across and down
 
     @property
     def measured(self) -> float:
-        return min(max(self.reading.um_per_px * float(self.zoom.mean()), SCALES[0]), SCALES[1])
+        return min(max(self.output.um_per_px * float(self.zoom.mean()), SCALES[0]), SCALES[1])
 
     @property
     def is_smear(self) -> bool:
         return (
-            min(self.overview.shape[:2]) >= NARROWEST_FIELD_UM / UM_PER_PX and self.reading.is_smear
+            min(self.overview.shape[:2]) >= NARROWEST_FIELD_UM / UM_PER_PX and self.output.is_smear
         )
 
     @property
     def trusted(self) -> bool:
-        return self.is_smear and self.reading.scale_error < MAX_SCALE_ERROR
+        return self.is_smear and self.output.scale_error < MAX_SCALE_ERROR
 
     def contradicts(self, um_per_px: float) -> bool:
         return self.trusted and ratio(self.measured, um_per_px) > OTHER_MAGNIFICATION
 
 
-def look_at(frame: Frame, finder: Finder, assumed: float) -> Look:
+def run_at_scale(frame: Frame, finder: Finder, assumed: float) -> ScaledFrame:
     zoom = min(assumed, SCALES[1]) / UM_PER_PX
     size = np.maximum(np.round([frame.width * zoom, frame.height * zoom]), 1).astype(int)
     overview = resize(frame.pixels(zoom), *size.tolist())
-    return Look(assumed, overview, finder(overview), size / (frame.width, frame.height))
+    return ScaledFrame(assumed, overview, finder(overview), size / (frame.width, frame.height))
 
 
 def first_guess(frame: Frame) -> float:
@@ -63,26 +63,26 @@ def first_guess(frame: Frame) -> float:
     return min(3.4 * math.sqrt(side), 192) * UM_PER_PX / side
 
 
-def settle(frame: Frame, finder: Finder, look: Look) -> Look:
-    """Look again at each measured scale, until the measurement bears it out."""
+def settle(frame: Frame, finder: Finder, scaled: ScaledFrame) -> ScaledFrame:
+    """Run again at each measured scale, until the measurement bears it out."""
     for _ in range(MAX_STEPS):
-        if not look.is_smear or ratio(look.measured, look.assumed) < SETTLED:
+        if not scaled.is_smear or ratio(scaled.measured, scaled.assumed) < SETTLED:
             break
-        look = look_at(frame, finder, look.measured)
-    return look
+        scaled = run_at_scale(frame, finder, scaled.measured)
+    return scaled
 
 
-def find_scale(frame: Frame, finder: Finder, expected: float | None) -> Look:
-    """A look at the `expected` scale or, if the frame plainly has another, at that one."""
+def find_scale(frame: Frame, finder: Finder, expected: float | None) -> ScaledFrame:
+    """The frame at the `expected` scale or, if the frame plainly has another, at that one."""
     if expected:
-        first = look_at(frame, finder, expected)
+        first = run_at_scale(frame, finder, expected)
         if first.trusted and not first.contradicts(expected):
             return first
         other = find_scale(frame, finder, None)
         return other if other.contradicts(expected) else first
-    look = settle(frame, finder, look_at(frame, finder, first_guess(frame)))
-    if not look.trusted and 2 * look.assumed < WIDE_FIELD_UM_PER_PX:
+    scaled = settle(frame, finder, run_at_scale(frame, finder, first_guess(frame)))
+    if not scaled.trusted and 2 * scaled.assumed < WIDE_FIELD_UM_PER_PX:
         # The first guess can shrink the red cells of a very wide field to specks.
-        wide = settle(frame, finder, look_at(frame, finder, WIDE_FIELD_UM_PER_PX))
-        return wide if wide.trusted else look
-    return look
+        wide = settle(frame, finder, run_at_scale(frame, finder, WIDE_FIELD_UM_PER_PX))
+        return wide if wide.trusted else scaled
+    return scaled

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calibration.conformal import (
-    HeldOut,
+    CalibrationScores,
+    MondrianPredictor,
     cells_needed,
     conformal_rank,
     conformal_threshold,
@@ -21,7 +22,7 @@ seeds = st.integers(0, 2**31)
 def held_out(probability, label, classes, fold=None, patient=None):
     fold = np.zeros(len(label), int) if fold is None else fold
     patient = np.arange(len(label)) if patient is None else patient
-    return HeldOut(probability, label, fold, patient, np.arange(classes))
+    return CalibrationScores(probability, label, fold, patient, np.arange(classes))
 
 
 def test_scores_1_to_19_give_18_at_alpha_a_tenth():
@@ -50,7 +51,7 @@ def test_one_fold_is_split_conformal_prediction(seed, alpha):
     scores = held_out(own, label, 3)
     thresholds = np.array([conformal_threshold(1 - own[label == c], alpha) for c in range(3)])
     expected = (1 - new <= thresholds) & np.isfinite(thresholds)
-    assert (scores.sets(new[:, None], scores.ranks(alpha)) == expected).all()
+    assert (MondrianPredictor(scores, alpha).predict_set(new[:, None]) == expected).all()
 
 
 @quick
@@ -60,7 +61,7 @@ def test_each_held_out_cell_is_compared_by_its_own_head(seed):
     label, fold = random.integers(3, size=(2, 50))
     own, new = random.random(50).round(1), random.random((6, 3, 3)).round(1)
     expected = [[((label == c) & (own <= cell[fold, c])).sum() for c in range(3)] for cell in new]
-    assert held_out(own, label, 3, fold).no_better(new).tolist() == expected
+    assert held_out(own, label, 3, fold).rank_counts(new).tolist() == expected
 
 
 def test_alike_cells_of_one_patient_count_for_less():
@@ -73,7 +74,7 @@ def test_alike_cells_of_one_patient_count_for_less():
 
 def test_the_lower_bound_is_that_of_the_order_statistic():
     scores = held_out(np.linspace(0, 1, 22), np.array([0] * 19 + [1] * 3), 2)
-    bound, unsupported = scores.lower_bounds(0.05)
+    bound, unsupported = MondrianPredictor(scores, 0.05).lower_bounds()
     assert bound == pytest.approx(0.05 ** (1 / 19))
     assert np.isnan(unsupported)
 

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from calibration.check import failures
+from calibration.ensemble import Ensemble
 from calibration.fit import Method, fit_site, with_new_classes
 from calibration.heads import Heads
 from calibration.model import Model
 from calibration.refit import Refit
-from calibration.sample import Sample
+from calibration.sample import Inputs, Sample
 
 CLASSES = ("neutrophil", "lymphocyte", "monocyte", "blast")
 WIDTH = 24
@@ -20,8 +21,13 @@ MOVED = CENTRES + np.eye(1, WIDTH, 10) * 2
 MOVED[0] = 0.45 * CENTRES[0] + 0.55 * CENTRES[2] + np.eye(1, WIDTH, 11) * 5
 MASKS = [(np.random.default_rng(m).random((4, WIDTH)) > 0.02).astype(np.float32) for m in (0, 1)]
 SHIPPED = Model.plain(
-    Heads([CENTRES[:4].T[:, None].astype(np.float32) / 3] * 2, [np.zeros((1, 4), np.float32)] * 2),
-    np.eye(4),
+    Ensemble(
+        Heads(
+            [CENTRES[:4].T[:, None].astype(np.float32) / 3] * 2, [np.zeros((1, 4), np.float32)] * 2
+        ),
+        np.eye(4, dtype=np.float32),
+        MASKS,
+    )
 )
 
 
@@ -29,19 +35,19 @@ def cells(seed, counts, centres=MOVED, noise=1.0, classes=4):
     labels = np.repeat(np.arange(len(counts)), counts)
     x = centres[labels] + np.random.default_rng(seed).normal(size=(len(labels), WIDTH)) * noise
     truth = labels[:, None] == np.arange(classes)
-    return Sample([x.astype(np.float32)] * 2, truth, np.arange(len(labels)))
+    return Sample(Inputs([x.astype(np.float32)] * 2), truth, np.arange(len(labels)))
 
 
 def fit(site, shipped=SHIPPED, **method):
     classes = site.truth.shape[1]
     rehearsal = cells(99, [20] * 4, CENTRES, classes=classes)
     dangerous = np.outer(np.arange(classes) == 1, np.arange(classes) == 3)
-    return fit_site(shipped, MASKS, site, rehearsal, dangerous, Method(**method))
+    return fit_site(shipped, site, rehearsal, dangerous, Method(**method))
 
 
 def served(model, test):
-    prediction = model.predict(test.features, MASKS)
-    return prediction.labels, model.sets(prediction)
+    prediction = model.predict(test.inputs)
+    return prediction.labels, model.predict_set(prediction)
 
 
 def test_adapting_mends_what_the_site_moved():
@@ -49,7 +55,7 @@ def test_adapting_mends_what_the_site_moved():
     assert all(fitted.adapted)
     assert (served(SHIPPED, test)[0] == test.labels).mean() < 0.9
     assert (served(fitted.model, test)[0] == test.labels).mean() > 0.98
-    assert not failures(fitted, CLASSES, Method())
+    assert not failures(fitted, CLASSES)
 
 
 def test_the_shipped_head_is_kept_where_it_is_already_the_best():
@@ -71,11 +77,11 @@ def test_each_class_is_covered_on_average(cross):
 def test_a_fold_has_no_say_in_its_own_head():
     site = cells(0, [30] * 4)
     first = fit(site)
-    own = first.cells[first.model.held_out.fold == 0]
+    own = first.cells[first.model.conformal.scores.fold == 0]
     spoilt = site.features[0].copy()
     spoilt[own] = np.random.default_rng(1).normal(size=(len(own), WIDTH)) * 3
-    second = fit(replace(site, features=[spoilt] * 2))
-    before, after = first.model.heads.weights[0], second.model.heads.weights[0]
+    second = fit(replace(site, inputs=Inputs([spoilt] * 2)))
+    before, after = first.model.ensemble.heads.weights[0], second.model.ensemble.heads.weights[0]
     assert after[:, 1] == pytest.approx(before[:, 1], abs=1e-3)
     assert after[:, 2] != pytest.approx(before[:, 2], abs=1e-2)
 
@@ -92,7 +98,7 @@ def test_leaving_cells_out_equals_fitting_without_them():
 def test_an_unlabelled_class_is_neither_forgotten_nor_in_every_set():
     model, test = fit(cells(0, [40, 40, 40, 0])).model, cells(1, [200] * 4)
     _, sets = served(model, test)
-    assert model.ranks[3] == 0
+    assert not model.conformal.has_threshold[3]
     assert sets[test.labels == 3, 3].mean() > 0.97
     assert sets[test.labels != 3, 3].mean() < 0.15
 
@@ -112,7 +118,7 @@ def test_naming_patients_keeps_new_patients_covered():
         shifts = np.random.default_rng(seed).normal(size=(count, WIDTH)).astype(np.float32)
         x = np.concatenate([p.features[0] + shift for p, shift in zip(parts, shifts, strict=True)])
         truth = np.concatenate([part.truth for part in parts])
-        return Sample([x] * 2, truth, np.repeat(np.arange(count), 40))
+        return Sample(Inputs([x] * 2), truth, np.repeat(np.arange(count), 40))
 
     test, named, unnamed = patients(99, 60), [], []
     for site in (patients(seed, 4) for seed in range(8)):
@@ -138,26 +144,26 @@ def test_a_new_class_from_one_patient_gets_no_threshold():
     site = cells(0, [30] * 5, classes=5)
     site.patients[site.labels == 4] = -1
     model = fit(site, with_new_classes(SHIPPED, 1)).model
-    assert model.ranks[4] == 0
+    assert not model.conformal.has_threshold[4]
     assert served(model, cells(1, [100] * 4, classes=5))[1][:, 4].mean() < 0.05
 
 
 def test_a_single_threshold_pools_the_labelled_classes_only():
     model = fit(cells(0, [10, 10, 10, 0]), per_class=False).model
-    assert model.held_out.counts.tolist() == [30, 30, 30, 0]
-    assert model.ranks.tolist() == [30, 30, 30, 0]
+    assert model.conformal.scores.counts.tolist() == [30, 30, 30, 0]
+    assert model.conformal.ranks[model.conformal.has_threshold].tolist() == [30, 30, 30]
 
 
 def test_cells_of_an_unknown_kind_are_unfamiliar():
     model, test = fit(cells(0, [60] * 4, noise=0.5)).model, cells(1, [200] * 5, noise=0.5)
-    strange = (model.predict(test.features, MASKS).novelty > 1).reshape(5, -1).mean(1)
+    strange = (model.predict(test.inputs).novelty > 1).reshape(5, -1).mean(1)
     assert strange[:4].max() < 0.06
     assert strange[4] > 0.95
 
 
 def test_a_stored_model_answers_alike():
     model, test = fit(cells(0, [30, 30, 30, 3])).model, cells(1, [50] * 4)
-    assert (served(Model.from_arrays(model.to_arrays()), test)[1] == served(model, test)[1]).all()
+    assert (served(SHIPPED.with_arrays(model.to_arrays()), test)[1] == served(model, test)[1]).all()
 
 
 @pytest.mark.parametrize(
@@ -172,4 +178,4 @@ def test_a_stored_model_answers_alike():
 def test_the_check_says_what_is_wrong(counts, relabel, reason):
     site = cells(0, counts)
     fitted = fit(replace(site, truth=relabel(site.truth)))
-    assert reason in " ".join(failures(fitted, CLASSES, Method()))
+    assert reason in " ".join(failures(fitted, CLASSES))

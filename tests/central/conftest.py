@@ -10,12 +10,8 @@ import pytest
 from agent.config import Config
 from agent.dashboard.server import open_dashboard
 from agent.demo.smear import Microscope
-from tests.support.broker import free_port, mosquitto, wait_until
-from tests.support.browser import browser, chromium
-from tests.support.cases import Bench
-from tests.support.station import station
-
-__all__ = ["browser", "chromium", "mosquitto", "station"]
+from harness.broker import free_port, wait_until
+from harness.cases import Bench
 
 ROOT = Path(__file__).parents[2]
 

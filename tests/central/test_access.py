@@ -14,8 +14,8 @@ from agent.dashboard.archive import Archive
 from agent.dashboard.database import DashboardDatabase, dashboard_folder
 from agent.dashboard.server import open_dashboard
 from agent.errors import UserError
-from tests.support.broker import free_port, wait_until
-from tests.support.station import TOPIC
+from harness.broker import free_port, wait_until
+from harness.station import TOPIC
 
 PASSWORD = "correct horse"
 SIGN_OFF = {"id": "1", "action": "sign_off", "revision": 1, "reviewer": "Eve"}
@@ -35,11 +35,11 @@ def database(board, bench):
 def test_other_sites_can_neither_read_nor_post(board, database):
     board.start()
     for headers in (
-        {"Origin": "http://other.invalid"},
-        {"Origin": "null"},
+        {"StationId": "http://other.invalid"},
+        {"StationId": "null"},
         {"Sec_Fetch_Site": "cross-site"},
         {"Sec_Fetch_Site": "same-site"},
-        {"Host": "rebound.invalid", "Origin": "http://rebound.invalid"},
+        {"Host": "rebound.invalid", "StationId": "http://rebound.invalid"},
         {"X_Forwarded_For": "192.0.2.1"},
     ):
         assert board.fetch("api/cases/1", **headers)[0] == 403

@@ -11,7 +11,7 @@ from agent.dashboard.database import DashboardDatabase
 from agent.dashboard.gaps import Gaps
 from agent.dashboard.views import Views
 from agent.dashboard.worklist import PAGE, worklist
-from tests.support.cases import Bench
+from harness.cases import Bench
 
 
 @pytest.fixture
@@ -40,24 +40,24 @@ def test_loss_repeats_and_disorder_end_in_the_stations_own_state(bench, database
     deliver(database, rng.choices(sent, k=len(sent)))
     gaps = Gaps(database)
     with database.transaction():
-        gaps.expect(1, bench.journal.last_seq)
+        gaps.expect(1, bench.message_store.last_seq)
     for _ in range(60):
         if ranges := gaps.newest(1, 7):
-            bench.obey(command="replay", ranges=ranges)
+            bench.handle(command="replay", ranges=ranges)
             deliver(database, [each for each in bench.published() if rng.random() < 0.8])
     views = Views(database)
     record = views.record(1)
     assert gaps.count(1) == 0 and views.case(1)["whole"]
     assert record.case == bench.case()
     assert {cell.id: cell for cell in record.cells()} == {each: bench.cell(each) for each in ids}
-    assert all(record.image(cell) == bench.journal.image(cell.id) for cell in record.cells())
+    assert all(record.image(cell) == bench.message_store.image(cell.id) for cell in record.cells())
 
 
 def test_one_reply_closes_all_that_the_station_has_dropped(bench, database):
     bench.database.execute("UPDATE stream SET last_seq = 1000000")
     bench.add("A", ["neutrophil"])
     deliver(database, bench.published())
-    bench.obey(command="replay", ranges=Gaps(database).newest(1, 400))
+    bench.handle(command="replay", ranges=Gaps(database).newest(1, 400))
     deliver(database, bench.published())
     assert Gaps(database).count(1) == 0
 

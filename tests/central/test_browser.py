@@ -6,8 +6,8 @@ import pytest
 
 from agent.dashboard.access import Logins
 from agent.dashboard.database import DashboardDatabase, dashboard_folder
-from tests.support.broker import wait_until
-from tests.support.station import TOPIC
+from harness.broker import wait_until
+from harness.station import TOPIC
 
 ENTER, SHIFT, CONTROL, RIGHT, DOWN = "\ue007", "\ue008", "\ue009", "\ue014", "\ue015"
 BACKSPACE = "\ue003"

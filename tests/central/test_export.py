@@ -19,7 +19,7 @@ from agent.errors import UserError
 from agent.export.formats import FORMATS
 from agent.export.record import LOINC
 from agent.export.stored import stored_cases
-from tests.support.cases import Bench
+from harness.cases import Bench
 
 LABELS = ["blast", "neutrophil", "neutrophil_band", "lymphocyte", "erythroblast", "platelet"]
 AWKWARD = '=1+1;@SUM(A1)|^~\\&<script>"Ünï"\r\nOBX|9\x01'

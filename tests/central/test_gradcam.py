@@ -27,8 +27,8 @@ def test_each_members_map_equals_autograds(pipeline, cells, member):
     from training.networks import build_network
     from training.restore import restore_member
 
-    bundle, crops = pipeline.bundle, np.stack([cell.sighting.crop for cell in cells])
-    classes, labels = bundle.manifest.classes, [cell.verdict.label for cell in cells]
+    bundle, crops = pipeline.bundle, np.stack([cell.detection.crop for cell in cells])
+    classes, labels = bundle.manifest.classes, [cell.prediction.label for cell in cells]
     images = torch.tensor(crops).permute(0, 3, 1, 2) / 255
     network = build_network(ARCHITECTURES[member], len(classes), 0.3)
     restore_member(network, member, classes, bundle, images)

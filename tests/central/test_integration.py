@@ -9,8 +9,8 @@ import jsonschema
 import pytest
 
 from agent.export.asyncapi import document
-from tests.support.broker import wait_until
-from tests.support.station import TOPIC
+from harness.broker import wait_until
+from harness.station import TOPIC
 
 PARSE = """
 const { Parser } = require("@asyncapi/parser");

@@ -2,7 +2,7 @@
 
 from agent.config import Config
 from agent.dashboard.server import open_dashboard
-from tests.support.broker import free_port, wait_until
+from harness.broker import free_port, wait_until
 
 
 def test_what_the_broker_drops_while_the_dashboard_is_down_is_replayed(

@@ -9,10 +9,10 @@ import pytest
 
 from agent.cases.verified import verified_counts
 from agent.config import Config
-from agent.store.journal import scope_of
+from agent.config.retention import RetentionSettings
+from agent.store.messages import scope_of
 from agent.store.retention import prune
-from agent.store.settings import RetentionSettings
-from tests.support.cases import Bench
+from harness.cases import Bench
 
 LABELS = ["lymphocyte", "neutrophil", "neutrophil"]
 
@@ -114,8 +114,8 @@ def test_a_signature_ends_when_a_counted_cell_is_replaced(bench):
     bench.review("confirm", ids)
     bench.review("sign_off")
     withdrawn = bench.cell(ids[0]).model_copy(update={"standing": "withdrawn", "reviewed_by": None})
-    with bench.casebook.revising():
-        bench.casebook.put_cell(withdrawn, scope_of("A", ""))
+    with bench.case_store.revising():
+        bench.case_store.put_cell(withdrawn, scope_of("A", ""))
     assert (bench.case().state, bench.case().verified_by) == ("complete", "")
     assert verified_counts(bench.database) == ({}, {})
     assert "withdrawn" in bench.review("undo", ids[:1]).reason

@@ -1,31 +1,36 @@
 """Verified cases as calibration data."""
 
 import json
+import re
 import time
 from collections import Counter
 
 from agent.cases import verified
-from agent.messages import CaptureMessage, CellMessage
-from agent.store.journal import scope_of
-from tests.support.broker import wait_until
+from agent.demo.smear import Microscope
+from agent.messages.schema import CaptureMessage, CellMessage
+from agent.store.messages import scope_of
+from harness.broker import wait_until
 
-CLASSES = {"BA": "basophil", "EO": "eosinophil", "LY": "lymphocyte"}
+CLASSES = ("basophil", "eosinophil", "lymphocyte")
 
 
-def test_a_site_calibrates_from_its_verified_cases_alone(sample, station, bench, agent):
+def test_a_site_calibrates_from_its_verified_cases_alone(station, bench, agent):
     state = ("--state", station.state)
     assert "no verified cases" in agent("calibrate", *state, check=False).stderr
-    for prefix in CLASSES:
-        for index, file in enumerate(sorted(sample.glob(f"barcelona/{prefix}_*.jpg"))[:30]):
-            station.add(f"case-{index % 5}/{file.name}", file.read_bytes())
-    station.configure(um_per_px=0.1, cases={"merge_repeats": False}).once()
+    microscope = Microscope()
+    for label in CLASSES:
+        for index in range(30):
+            station.add(
+                f"case-{index % 5}/{label}-{index}.jpg", microscope.single_cell(label).jpeg()
+            )
+    station.configure(um_per_px=0.125, cases={"merge_repeats": False}).once()
     expected = Counter()
     for case_id in (f"case-{index}" for index in range(5)):
-        # The data set's label is for the cell in the middle of each picture.
+        # The file's label is for the cell in the middle of each picture.
         by_label = {}
-        for cell in bench.journal.in_case(CellMessage, case_id):
-            central = max(abs(cell.x - 180), abs(cell.y - 180)) < 50
-            label = CLASSES[cell.capture.partition("/")[2][:2]] if central else None
+        for cell in bench.message_store.in_case(CellMessage, case_id):
+            central = max(abs(cell.x - 144), abs(cell.y - 144)) < 50
+            label = re.split("[/-]", cell.capture)[2] if central else None
             by_label.setdefault(label, []).append(cell.id)
         for label, ids in by_label.items():
             assert bench.review("reclassify" if label else "exclude", ids, case_id, label=label).ok
@@ -34,7 +39,7 @@ def test_a_site_calibrates_from_its_verified_cases_alone(sample, station, bench,
             assert bench.review("sign_off", case_id=case_id).ok
 
     support = json.loads(agent("calibrate", "--json", *state).stdout)["support"]
-    for label in CLASSES.values():
+    for label in CLASSES:
         assert (support[label]["cells"], support[label]["patients"]) == (expected[label], 4)
     station.start()
     assert wait_until(lambda: station.status()["calibrated"])
@@ -47,7 +52,7 @@ def test_a_large_store_gives_a_bounded_sample_of_many_cases(bench, monkeypatch):
         capture = {"capture": "x", "case_id": case_id, "status": "done", "um_per_px": 0.1}
         with bench.database.transaction():
             message = CaptureMessage(**bench.origin.envelope(case_id), **capture)
-            bench.journal.append(message, scope_of(case_id, ""))
+            bench.message_store.append(message, scope_of(case_id, ""))
         bench.review("confirm", ids, case_id)
         bench.review("sign_off", case_id=case_id)
     bench.review("reopen", case_id="F")

@@ -10,10 +10,10 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from agent.config.inference import InferenceSettings
 from agent.models.bundle import Bundle, Manifest, Network
 from agent.models.gpu.engines import engine_folder
 from agent.models.gpu.libraries import GpuError, find_gpu
-from agent.models.gpu.settings import InferenceSettings
 from build_engines.build import ensure_engine, plan_engines
 
 DOUBLES = Path(__file__).parent / "doubles"
@@ -98,7 +98,7 @@ def build_all(tmp_path):
     def build(bundle, **settings):
         folder = engine_folder(tmp_path)
         engines = plan_engines(bundle, InferenceSettings(**settings), folder, need_gpu=True)
-        return engines, [ensure_engine(engines, name, prove=True) for name in engines.networks]
+        return engines, [ensure_engine(engines, name, check=True) for name in engines.networks]
 
     return build
 

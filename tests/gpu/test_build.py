@@ -9,11 +9,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from agent.config.inference import InferenceSettings
 from agent.models.bundle import Bundle
 from agent.models.gpu.backend import TensorRTBackend
 from agent.models.gpu.engines import KeyedFile, engine_folder
 from agent.models.gpu.libraries import GpuError, load_tensorrt
-from agent.models.gpu.settings import InferenceSettings
 from agent.models.selection import open_backend
 from build_engines.build import ensure_engine
 from build_engines.compiler import Route
@@ -119,7 +119,7 @@ def test_timings_are_reused_and_rejected_ones_replaced(engines):
     assert engines.timing_cache().read() == b"t" * len(engines.networks)
     engines.timing_cache().write(b"from another machine")
     engines.engine("left").discard()
-    ensure_engine(engines, "left", prove=True)
+    ensure_engine(engines, "left", check=True)
     assert engines.timing_cache().read() == b"t"
 
 
@@ -129,17 +129,17 @@ def test_a_build_reports_progress_and_can_be_interrupted(engines):
 
     engines.engine("left").discard()
     with pytest.raises(KeyboardInterrupt):
-        ensure_engine(engines, "left", prove=True, progress=interrupt)
+        ensure_engine(engines, "left", check=True, progress=interrupt)
     assert engines.engine("left").find() is None
     shares = []
-    ensure_engine(engines, "left", prove=True, progress=shares.append)
+    ensure_engine(engines, "left", check=True, progress=shares.append)
     assert shares == [0.5, 1]
 
 
 def test_a_folder_that_cannot_be_written_is_named(engines, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(GpuError, match=r"cannot write engines to .*file/engines"):
-        ensure_engine(replace(engines, folder=tmp_path / "file/engines"), "left", prove=True)
+        ensure_engine(replace(engines, folder=tmp_path / "file/engines"), "left", check=True)
 
 
 def test_a_start_mends_damaged_and_inaccurate_engines(
@@ -148,7 +148,7 @@ def test_a_start_mends_damaged_and_inaccurate_engines(
     engines.engine("left").find().write_bytes(b"damaged")
     engines.engine("right").discard()
     fault("accurate_flagged_build")
-    ensure_engine(engines, "right", prove=False)
+    ensure_engine(engines, "right", check=False)
     fault("")
     with pytest.raises(GpuError, match="left is missing, stale or damaged"):
         TensorRTBackend(engines)
@@ -187,7 +187,7 @@ def test_a_machine_without_a_gpu_uses_its_cpu_quietly(small_bundle, tmp_path, mo
 
 def test_plain_tensorrt_without_a_gpu_points_to_the_compiler_that_needs_none(engines):
     with pytest.raises(GpuError, match=r"create its Builder.*pip install tensorrt-rtx"):
-        ensure_engine(replace(engines, gpu=None), "left", prove=False)
+        ensure_engine(replace(engines, gpu=None), "left", check=False)
 
 
 def test_the_command_says_so_when_there_is_no_gpu(agent, monkeypatch, tmp_path):

@@ -1,25 +1,21 @@
 """The real commands, in their own processes, on the doubled GPU."""
 
-import csv
 import json
-import shutil
 
 import pytest
 
-from agent.daemon.strikes import MAX_STRIKES
+from agent.daemon.crashes import MAX_CRASHES
 
-PROOF_SYNCHRONISATIONS = 12  # three cases for each of four engines
+PARITY_SYNCHRONISATIONS = 12  # three cases for each of four engines
 
 
 @pytest.fixture
-def station(rules, sample, agent, tmp_path):
+def station(rules, pictures, agent, tmp_path):
     (tmp_path / "captures/case").mkdir(parents=True)
-    with (sample / "cells.csv").open() as table:
-        path = next(row["path"] for row in csv.DictReader(table) if row["label"] == "lymphocyte")
-    shutil.copy(sample / path, tmp_path / "captures/case")
+    (tmp_path / "captures/case/1.jpg").write_bytes(pictures[1])
     config = tmp_path / "agent.yaml"
     config.write_text(
-        "state: state\num_per_px: 0.1\nmqtt: {embedded_port: 0}\n"
+        "state: state\num_per_px: 0.125\nmqtt: {embedded_port: 0}\n"
         "inference: {backend: tensorrt, max_batch: 2}\n"
     )
     return lambda *arguments, **options: agent(*arguments, "--config", config, **options)
@@ -30,8 +26,8 @@ def test_cuda_faults_end_the_daemon_and_lose_no_capture(station, fault, tmp_path
         return json.loads(station("status", "--json").stdout)["captures"]
 
     station("build")
-    fault(f"synchronize:{PROOF_SYNCHRONISATIONS}")
-    for _ in range(MAX_STRIKES + 1):
+    fault(f"synchronize:{PARITY_SYNCHRONISATIONS}")
+    for _ in range(MAX_CRASHES + 1):
         done = station("run", tmp_path / "captures", "--once", check=False)
         assert done.returncode == 1, done.stderr
         assert "illegal memory access" in done.stderr and "Traceback" not in done.stderr

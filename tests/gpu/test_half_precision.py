@@ -10,15 +10,15 @@ import onnx
 import pytest
 
 from agent.config import Config
+from agent.config.inference import InferenceSettings
+from agent.inference.pipeline import Pipeline
 from agent.models.backend import Backend
 from agent.models.bundle import FINDER, Bundle
 from agent.models.cpu import open_session
 from agent.models.gpu.libraries import GpuError, load_tensorrt
-from agent.models.gpu.proof import TOLERANCE, draw_probes
-from agent.models.gpu.settings import InferenceSettings
+from agent.models.gpu.parity import TOLERANCE, draw_probes
 from agent.models.selection import open_backend
-from agent.parallel import ordered_map
-from agent.pipeline import Pipeline
+from agent.system.parallel import ordered_map
 from agent.vision.frame import Frame
 from build_engines.half import fold_weights, to_half
 
@@ -50,14 +50,14 @@ class HalfBackend(Backend):
 def share_of_same_labels(backend, pipeline, sample, state):
     half = Pipeline(Config(state=state), pipeline.bundle, backend)
 
-    def verdicts(row):
+    def predictions(row):
         frame = Frame.read(sample / row["path"])
-        centre = [(frame.width / 2, frame.height / 2)]
+        centre = [frame.centre]
         results = (one.analyse(frame, centres=centre) for one in (pipeline, half))
-        return [result.cells[0].verdict for result in results if result.cells]
+        return [result.cells[0].prediction for result in results if result.cells]
 
     with (sample / "cells.csv").open() as table:
-        pairs = [pair for pair in ordered_map(verdicts, csv.DictReader(table)) if pair]
+        pairs = [pair for pair in ordered_map(predictions, csv.DictReader(table)) if pair]
     changed = [(one, other) for one, other in pairs if one.label != other.label]
     for one, other in changed:
         margin = one.confidence - one.probabilities[other.label]

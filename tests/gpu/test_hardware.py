@@ -7,12 +7,12 @@ from contextlib import closing
 
 import pytest
 
+from agent.config.inference import InferenceSettings
 from agent.models.bundle import Bundle
 from agent.models.cpu import CpuBackend
 from agent.models.gpu.backend import TensorRTBackend
 from agent.models.gpu.libraries import GpuError, load_tensorrt
-from agent.models.gpu.proof import TOLERANCE, draw_probes
-from agent.models.gpu.settings import InferenceSettings
+from agent.models.gpu.parity import TOLERANCE, draw_probes
 from agent.models.selection import open_backend
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(3600)]
@@ -27,7 +27,7 @@ from pycuda import driver
 
 from agent.models.backend import BackendFault
 from agent.models.bundle import Bundle
-from agent.models.gpu.settings import InferenceSettings
+from agent.config.inference import InferenceSettings
 from agent.models.selection import open_backend
 
 STORE_TO_NULL = b'''.version 7.0

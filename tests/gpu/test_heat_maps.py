@@ -4,7 +4,7 @@ import numpy as np
 
 from agent.config import Config
 from agent.demo.smear import Microscope
-from agent.pipeline import open_pipeline
+from agent.inference.pipeline import open_pipeline
 from agent.vision.frame import Frame
 
 

@@ -10,14 +10,14 @@ from contextlib import closing
 
 import pytest
 
-from agent.cases.book import Casebook
+from agent.cases.store import CaseStore
 from agent.config import Config
 from agent.models.bundle import DEFAULT_BUNDLE, Bundle
 from agent.models.classes import reported_class
 from agent.store.database import Database
-from agent.store.journal import Journal
-from tests.station.builders import decoded, saved
-from tests.support.station import TOPIC
+from agent.store.messages import MessageStore
+from harness.builders import decoded, saved
+from harness.station import TOPIC
 
 
 def test_real_fields_reach_a_subscriber(station, heard, sample):
@@ -210,7 +210,7 @@ def test_a_capture_after_sign_off_is_held_for_review(station, heard, pictures):
     station.add("A/1.jpg", pictures[0])
     station.once()
     with closing(Database(station.state)) as database:
-        book = Casebook(database, Journal(database), Config(site="north", station="bench-1"))
+        book = CaseStore(database, MessageStore(database), Config(site="north", station="bench-1"))
         with book.revising() as signed:
             book.edit("A").state = "verified"
     station.add("A/late.jpg", pictures[1])

@@ -7,17 +7,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from agent.cases.book import Casebook
-from agent.cases.differential import Differential, Tally, exact_interval
-from agent.cases.naming import Namer
+from agent.cases.differential import Differential, Tally, percent_interval
+from agent.cases.naming import CaseNamer
 from agent.cases.screening import screen
-from agent.cases.settings import CaseSettings, ScreeningSettings
+from agent.cases.store import CaseStore
 from agent.config import Config
+from agent.config.cases import CaseSettings, ScreeningSettings
 from agent.errors import UserError
-from agent.messages import LEUKOCYTES
+from agent.messages.schema import LEUKOCYTES
 from agent.models.classes import PARENTS, REPORTED, reported_class
-from agent.store.journal import Journal
-from tests.station.builders import cell
+from agent.store.messages import MessageStore
+from harness.builders import cell
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 labels = st.sampled_from([*REPORTED, *PARENTS])
@@ -60,7 +60,7 @@ def test_the_differential_counts_leukocytes_only(kept, removed):
 @given(st.integers(1, 500).flatmap(lambda n: st.tuples(st.integers(0, n), st.just(n))))
 def test_intervals_are_clopper_pearson(draw):
     reference = binomtest(*draw).proportion_ci(method="exact")
-    assert exact_interval(*draw) == pytest.approx((100 * reference.low, 100 * reference.high))
+    assert percent_interval(*draw) == pytest.approx((100 * reference.low, 100 * reference.high))
 
 
 @seeded
@@ -96,13 +96,13 @@ def test_not_assessed_replaces_only_negative():
     ],
 )
 def test_thresholds_in_a_200_cell_case(flag, label, below, at):
-    def verdict(count, *more):
+    def prediction(count, *more):
         rest = 200 - len(more) - (0 if label == "erythroblast" else count)
         return flags_of(tally_of({label: count, "neutrophil": rest}, *more))[flag]
 
-    assert verdict(below) == "negative"
-    assert verdict(below, cell(could_be=[label])) == "possible"
-    assert verdict(at) == "positive"
+    assert prediction(below) == "negative"
+    assert prediction(below, cell(could_be=[label])) == "possible"
+    assert prediction(at) == "positive"
 
 
 def test_reference_ranges():
@@ -128,7 +128,7 @@ def test_smudge_cells_count_as_lymphocytes_only_by_policy():
 
 
 def test_a_case_completes_at_its_target_and_late_cells_revise_it(database):
-    book = Casebook(database, Journal(database), Config(cases={"target_count": 2}))
+    book = CaseStore(database, MessageStore(database), Config(cases={"target_count": 2}))
     states = []
     for index, label in enumerate(["monocyte", "erythroblast", "platelet", "blast", "blast"]):
         with book.revising() as issued:
@@ -151,7 +151,7 @@ def test_a_case_completes_at_its_target_and_late_cells_revise_it(database):
     ],
 )
 def test_shared_folders_are_no_case(folder):
-    assert Namer(CaseSettings())(f"{folder}/a.jpg".lstrip("/")).case_id is None
+    assert CaseNamer(CaseSettings())(f"{folder}/a.jpg".lstrip("/")).case_id is None
 
 
 @pytest.mark.parametrize(
@@ -159,11 +159,11 @@ def test_shared_folders_are_no_case(folder):
     ["2025-03-14/P17", "2025-03-14 Doe", "12345678", "2025-0042", "7", "H25-1", "May", "é +#/血"],
 )
 def test_other_folders_are_cases(folder):
-    assert Namer(CaseSettings())(f"{folder}/a.jpg").case_id == folder
+    assert CaseNamer(CaseSettings())(f"{folder}/a.jpg").case_id == folder
 
 
 def test_a_pattern_goes_before_the_folder():
-    name = Namer(CaseSettings(pattern=r"^(?P<case>H\d+)_"))
+    name = CaseNamer(CaseSettings(pattern=r"^(?P<case>H\d+)_"))
     paths = ["2025-03-14/H17_1.jpg", "x/H17_2.jpg", "x/3.jpg", "4.jpg"]
     assert [name(path).case_id for path in paths] == ["H17", "H17", "x", None]
 
@@ -171,9 +171,9 @@ def test_a_pattern_goes_before_the_folder():
 def test_pseudonyms_are_keyed(tmp_path):
     key = tmp_path / "key"
     key.write_text("k" * 32 + "\n")
-    name = Namer(CaseSettings(pseudonym_key_file=key))("Doe/Doe 1.JPG")
+    name = CaseNamer(CaseSettings(pseudonym_key_file=key))("Doe/Doe 1.JPG")
     assert name.case_id == hmac.new(b"k" * 32, b"Doe", "sha256").hexdigest()[:20]
     assert name.capture.startswith(f"{name.case_id}/") and "Doe" not in name.capture
     key.write_text("short")
     with pytest.raises(UserError, match="pseudonym_key_file"):
-        Namer(CaseSettings(pseudonym_key_file=key))
+        CaseNamer(CaseSettings(pseudonym_key_file=key))

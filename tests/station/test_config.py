@@ -5,8 +5,8 @@ import pytest
 from pydantic import BaseModel
 
 from agent.config import Config, load_config
+from agent.config.mqtt import Address
 from agent.errors import UserError
-from agent.mqtt.settings import Address
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import stat
 
 import pytest
 
-from agent.daemon.strikes import MAX_STRIKES
-from tests.station.builders import decoded, saved
-from tests.support.broker import wait_until
+from agent.daemon.crashes import MAX_CRASHES
+from harness.broker import wait_until
+from harness.builders import decoded, saved
 
 POISON_WIDTH = 333
 
@@ -18,7 +18,7 @@ def on_poison(action):
     return f"""
 import os, signal, time
 from agent.models.backend import BackendFault
-from agent.pipeline import Pipeline
+from agent.inference.pipeline import Pipeline
 look = Pipeline.look
 def planted(self, frame, **options):
     if frame.width == {POISON_WIDTH}:
@@ -38,7 +38,7 @@ def poisoned(station, pictures):
 
 def test_a_file_that_kills_the_process_is_set_aside(poisoned, heard):
     prelude = on_poison("os.kill(os.getpid(), signal.SIGKILL)")
-    for _ in range(MAX_STRIKES):
+    for _ in range(MAX_CRASHES):
         poisoned.once(prelude=prelude, expect=-signal.SIGKILL)
     poisoned.once(prelude=prelude)
     (rejected,) = heard.wait_for("capture", status="rejected")
@@ -106,7 +106,7 @@ def test_one_daemon_a_state_with_private_files_a_will_and_a_watchdog(
 def test_a_network_that_fails_on_one_frame_of_a_batch_rejects_only_that_one(poisoned, heard):
     prelude = f"""
 from agent.models.backend import NonFiniteOutput
-from agent.pipeline import Pipeline
+from agent.inference.pipeline import Pipeline
 look, judge, poison = Pipeline.look, Pipeline.judge, []
 def noting(self, frame, **options):
     survey = look(self, frame, **options)

@@ -9,31 +9,35 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from agent.daemon.supervision import Crew
+from agent.config.mqtt import Address, MqttSettings
 from agent.errors import UserError
+from agent.mqtt.connection import BrokerUnavailable, Connector, MqttConnection
 from agent.mqtt.embedded import embedded_broker
-from agent.mqtt.link import Dialler, Link, LinkDown
 from agent.mqtt.publisher import Publisher
-from agent.mqtt.settings import Address, MqttSettings
-from agent.store.journal import Journal
+from agent.store.messages import MessageStore
 from agent.store.outbox import Outbox
-from tests.station.builders import cell
-from tests.support.broker import Subscriber, wait_until
-from tests.support.station import TOPIC
+from agent.system.supervision import ThreadSupervisor
+from harness.broker import Subscriber, wait_until
+from harness.builders import cell
+from harness.station import TOPIC
 
 
 def store(database, count, image=None):
-    journal = Journal(database)
+    message_store = MessageStore(database)
     with database.transaction():
         for index in range(count):
-            journal.append(cell(f"cell-{index}"), "case:A", image=image)
+            message_store.append(cell(f"cell-{index}"), "case:A", image=image)
 
 
 @contextmanager
 def publishing(database, url, **settings):
-    dialler = Dialler(Address.parse(url), MqttSettings(**settings))
-    publisher, crew, stop = Publisher(dialler, Outbox(database), "test"), Crew(), threading.Event()
-    thread = crew.start("publisher", lambda: publisher.run(stop))
+    connector = Connector(Address.parse(url), MqttSettings(**settings))
+    publisher, supervisor, stop = (
+        Publisher(connector, Outbox(database), "test"),
+        ThreadSupervisor(),
+        threading.Event(),
+    )
+    thread = supervisor.start("publisher", lambda: publisher.run(stop))
     try:
         yield publisher
     finally:
@@ -41,7 +45,7 @@ def publishing(database, url, **settings):
         publisher.wake()
         thread.join()
         publisher.close()
-        crew.check()
+        supervisor.check()
 
 
 def test_the_broker_is_down_at_start_and_restarts_in_mid_stream(database, mosquitto):
@@ -52,7 +56,7 @@ def test_the_broker_is_down_at_start_and_restarts_in_mid_stream(database, mosqui
         wait_until(lambda: "refused" in publisher.cause())
         mosquitto.start()
         for mark in (300, 1200):
-            wait_until(lambda mark=mark: publisher.courier.delivered > mark)
+            wait_until(lambda mark=mark: publisher.sender.delivered > mark)
             mosquitto.restart()
         wait_until(Outbox(database).is_empty)
     assert sorted(c["seq"] for c in heard.catch_up().cells()) == list(range(1, 3001))
@@ -67,7 +71,7 @@ def test_memory_does_not_grow_with_the_backlog(database, mosquitto):
         assert tracemalloc.get_traced_memory()[1] < 5_000_000
     finally:
         tracemalloc.stop()
-    assert publisher.courier.unheard == 2000
+    assert publisher.sender.unheard == 2000
 
 
 @pytest.mark.parametrize("limit", ["max_packet_size 3000", "message_size_limit 3000"])
@@ -101,19 +105,19 @@ def test_an_old_broker_is_trusted_only_when_it_passes_messages_back(database):
     store(database, 30, image=b"jpeg")
     with embedded_broker(0) as address, publishing(database, str(address)) as publisher:
         wait_until(Outbox(database).is_empty)
-        assert publisher.courier.wants_echo
+        assert publisher.sender.wants_echo
 
 
 def test_a_denial_that_mqtt_3_acknowledges_loses_nothing(database, mosquitto, monkeypatch):
-    monkeypatch.setattr("agent.mqtt.courier.ECHO_S", 1)
+    monkeypatch.setattr("agent.mqtt.sender.ECHO_S", 1)
     monkeypatch.setattr(
-        Dialler, "connect", lambda it, name, **_: Link(it, False, name, None, False)
+        Connector, "connect", lambda it, name, **_: MqttConnection(it, False, name, None, False)
     )
     rules = mosquitto.file("acl", f"topic deny {TOPIC}/cell\ntopic readwrite wbc/#\n")
     heard = mosquitto.start(f"acl_file {rules}").subscribe()
     store(database, 3, image=b"jpeg")
     with publishing(database, mosquitto.url) as publisher:
-        wait_until(lambda: "denied" in publisher.cause() and publisher.courier.delivered == 3)
+        wait_until(lambda: "denied" in publisher.cause() and publisher.sender.delivered == 3)
         assert Outbox(database).backlog().messages == 3
         mosquitto.restart()
         heard.wait_for("cell", 3)
@@ -225,12 +229,12 @@ def test_tls_client_certificates_passwords_and_pseudonyms(
         (host, good, "Not authorized"),
         (mosquitto.url, {}, "TLS"),
     ]:
-        with pytest.raises(LinkDown, match=cause):
-            Dialler(Address.parse(url), MqttSettings(**settings)).connect("test")
+        with pytest.raises(BrokerUnavailable, match=cause):
+            Connector(Address.parse(url), MqttSettings(**settings)).connect("test")
     with pytest.raises(UserError, match="ca_file"):
-        Dialler(Address.parse(host), MqttSettings(ca_file="absent.pem"))
+        Connector(Address.parse(host), MqttSettings(ca_file="absent.pem"))
     from_file = MqttSettings(**good, password_file=mosquitto.file("secret", f"{password}\r\n"))
-    Dialler(Address.parse(host), from_file).connect("test").close()
+    Connector(Address.parse(host), from_file).connect("test").close()
 
     tls = {"ca_certs": ca, "certfile": cert, "keyfile": key}
     heard = mosquitto.subscribe(login=("scope", password), tls=tls)

@@ -15,7 +15,7 @@ from agent.errors import UnreadableImage
 from agent.vision.filenames import is_picture
 from agent.vision.formats import IncompleteImage
 from agent.vision.frame import Frame
-from tests.station.builders import decoded, saved
+from harness.builders import decoded, saved
 
 NOISE = np.random.default_rng(0).integers(60, 256, (12, 16, 3), np.uint8)
 RGB = cv2.resize(NOISE, (131, 97), interpolation=cv2.INTER_CUBIC)

@@ -5,21 +5,21 @@ import cv2
 import numpy as np
 import pytest
 
-from agent.cases.repeats import Atlas
+from agent.cases.repeats import RepeatIndex
 from agent.vision.frame import Frame
-from benchmarks.repeats import add_field, merges_within, photograph
-from tests.station.builders import decoded, saved
+from harness.builders import decoded, saved
+from harness.repeats import add_field, merges_within, photograph
 
 
 @pytest.fixture(scope="module")
 def smear(pictures):
-    """Twelve real cells among their own red cells, side by side."""
+    """Twelve cells among their own red cells, side by side."""
     tiles = [decoded(picture)[:360, :360] for picture in pictures[::8][:12]]
     return np.vstack([np.hstack(tiles[row : row + 4]) for row in (0, 4, 8)])
 
 
 def test_overlapping_fields_count_each_cell_once_even_across_a_restart(station, heard, smear):
-    station.configure(um_per_px=0.1).add("whole/1.png", saved(smear, "PNG"))
+    station.configure(um_per_px=0.125).add("whole/1.png", saved(smear, "PNG"))
     rng = np.random.default_rng(0)
     for run in ([(0, 0), (330, 10)], [(10, 330), (380, 350)]):
         for corner in run:
@@ -50,8 +50,8 @@ def test_identical_cells_among_other_red_cells_or_none_stay_distinct(pipeline, p
     backgrounds = [decoded(picture)[:360, :360] for picture in pictures[1:60]]
     dusty = np.full_like(twin, 230)
     cv2.circle(dusty, (40, 60), 12, (90, 90, 90), -1)
-    atlas = Atlas()
+    repeat_index = RepeatIndex()
     for index, background in enumerate([*backgrounds, dusty, dusty]):
         frame = Frame(saved(np.where(disc, twin, background), "JPEG"))
-        survey = pipeline.survey(frame, um_per_px=0.1, centres=[(180, 180)])
-        assert not survey.sightings or not add_field(atlas, survey, 360, index)
+        detected = pipeline.detector(frame, um_per_px=0.125, centres=[(180, 180)])
+        assert not detected.detections or not add_field(repeat_index, detected, 360, index)

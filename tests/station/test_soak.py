@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import soak
+from harness import soak
 
 CLEAN = {"lost": 0, "counted twice": 0, "revisions fell": 0}
 pytestmark = pytest.mark.usefixtures("mosquitto")

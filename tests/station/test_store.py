@@ -8,18 +8,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.cases.book import Casebook
+from agent.cases.store import CaseStore
 from agent.config import Config
+from agent.config.retention import RetentionSettings
 from agent.errors import UserError
-from agent.messages import CellMessage
+from agent.messages.schema import CellMessage
 from agent.store import database as schema
 from agent.store.database import Database
-from agent.store.journal import Journal
-from agent.store.ledger import CaptureEntry, Ledger
+from agent.store.file_index import CaptureEntry, FileIndex
+from agent.store.messages import MessageStore
 from agent.store.outbox import Outbox
 from agent.store.retention import DAY_S, forget_files, prune
-from agent.store.settings import RetentionSettings
-from tests.station.builders import cell
+from harness.builders import cell
 
 STEPS = ["write", "write", "abort", "send", "ack", "refuse", "crash", "requeue"]
 
@@ -30,8 +30,8 @@ def test_the_outbox_delivers_the_last_revision_of_everything_and_never_an_older_
     written, acknowledged, highest_sent, in_flight = {}, {}, {}, {}
 
     def send(limit):
-        for parcel in outbox.next(limit, in_flight):
-            body = in_flight[parcel.position] = json.loads(parcel.payload)
+        for message in outbox.next(limit, in_flight):
+            body = in_flight[message.position] = json.loads(message.payload)
             assert body["revision"] >= highest_sent.get(body["id"], 0)
             highest_sent[body["id"]] = body["revision"]
 
@@ -41,16 +41,16 @@ def test_the_outbox_delivers_the_last_revision_of_everything_and_never_an_older_
         outbox.settle([position], {})
 
     with tempfile.TemporaryDirectory() as state, closing(Database(Path(state))) as database:
-        journal, outbox = Journal(database), Outbox(database)
+        message_store, outbox = MessageStore(database), Outbox(database)
         for step, number in steps:
             name = f"cell-{number}"
             if step == "write":
                 written[name] = written.get(name, 0) + 1
                 with database.transaction(durable=False):
-                    journal.append(cell(name, revision=written[name]), "case:A")
+                    message_store.append(cell(name, revision=written[name]), "case:A")
             elif step == "abort":
                 with pytest.raises(KeyError), database.transaction(durable=False):
-                    journal.append(cell(name, revision=99), "case:A")
+                    message_store.append(cell(name, revision=99), "case:A")
                     raise KeyError
             elif step == "send":
                 send(number + 1)
@@ -66,24 +66,24 @@ def test_the_outbox_delivers_the_last_revision_of_everything_and_never_an_older_
                 else:
                     del in_flight[position]
                     outbox.settle([], {position: "denied"})
-        outbox.forgive()
+        outbox.retry_refused()
         send(100)
         for position in list(in_flight):
             acknowledge(position)
         assert acknowledged == written
-        assert outbox.is_empty() and journal.last_seq == sum(written.values())
+        assert outbox.is_empty() and message_store.last_seq == sum(written.values())
 
 
 def test_a_later_schema_keeps_the_data_and_an_earlier_release_refuses_it(database, monkeypatch):
     with database.transaction():
-        Journal(database).append(cell("kept"), "case:A")
+        MessageStore(database).append(cell("kept"), "case:A")
     released = list(schema.MIGRATIONS)
     monkeypatch.setattr(Database, "migrations", [*released, "CREATE TABLE half (a); nonsense"])
     with pytest.raises(UserError):
         Database(database.state)
     monkeypatch.setattr(Database, "migrations", [*released, "CREATE TABLE half (a)"])
     with closing(Database(database.state)) as migrated:
-        assert Journal(migrated).find(CellMessage, "kept").label == "neutrophil"
+        assert MessageStore(migrated).find(CellMessage, "kept").label == "neutrophil"
     monkeypatch.setattr(Database, "migrations", released)
     with pytest.raises(UserError, match="newer release"):
         Database(database.state)
@@ -98,8 +98,8 @@ def test_a_damaged_database_is_named_and_left_alone(tmp_path):
 
 @pytest.mark.parametrize(("days_later", "max_mb"), [(91, 10_000), (0, 0.001)])
 def test_retention_drops_only_what_is_finished_with(database, days_later, max_mb):
-    journal, outbox = Journal(database), Outbox(database)
-    book = Casebook(database, journal, Config())
+    message_store, outbox = MessageStore(database), Outbox(database)
+    book = CaseStore(database, message_store, Config())
 
     def add(name):
         with book.revising():
@@ -110,12 +110,12 @@ def test_retention_drops_only_what_is_finished_with(database, days_later, max_mb
 
     for name in ("finished", "unreviewed", "open"):
         add(name)
-    outbox.settle([parcel.position for parcel in outbox.next(100)], {})
+    outbox.settle([message.position for message in outbox.next(100)], {})
     add("undelivered")
     assert not list(prune(database, RetentionSettings(), time.time()))
     before = database.used_mb()
     list(prune(database, RetentionSettings(max_mb=max_mb), time.time() + days_later * DAY_S))
-    kept = [n for n in ("finished", "unreviewed", "open", "undelivered") if journal.image(n)]
+    kept = [n for n in ("finished", "unreviewed", "open", "undelivered") if message_store.image(n)]
     assert kept == ["unreviewed", "open", "undelivered"]
     assert database.used_mb() < before - 0.15
     with book.revising() as late:
@@ -124,10 +124,10 @@ def test_retention_drops_only_what_is_finished_with(database, days_later, max_mb
 
 
 def test_a_file_is_forgotten_only_after_a_whole_period_away(database):
-    ledger = Ledger(database)
+    file_index = FileIndex(database)
     with database.transaction():
         for path in ("stays", "returns", "goes"):
-            ledger.enter(path, "s", CaptureEntry(path, "case:A", path, "done", "", 1, 0, b""))
+            file_index.enter(path, "s", CaptureEntry(path, "case:A", path, "done", "", 1, 0, b""))
 
     def census(day, *present):
         return forget_files(database, present, RetentionSettings(), day * DAY_S)
@@ -135,5 +135,5 @@ def test_a_file_is_forgotten_only_after_a_whole_period_away(database):
     assert census(1000, "stays") == []
     assert census(1050, "stays", "returns") == []
     assert census(1100, "stays") == ["goes"]
-    assert set(ledger.signatures()) == {"stays", "returns"}
-    assert ledger.original("case:A", "goes") is None
+    assert set(file_index.signatures()) == {"stays", "returns"}
+    assert file_index.original("case:A", "goes") is None

@@ -2,10 +2,6 @@ import pytest
 import yaml
 
 from agent.demo.smear import Microscope
-from tests.support.broker import mosquitto
-from tests.support.station import heard, station
-
-__all__ = ["heard", "mosquitto", "station"]
 
 LABELS = ["neutrophil", "lymphocyte", "blast", "platelet"]
 

@@ -26,13 +26,13 @@ class GivenMask(torch.nn.Module):
 def test_masked_heads_equal_twenty_whole_passes(pipeline):
     bundle = pipeline.bundle
     result = pipeline.analyse(Frame(Microscope().field(list(MORPHOLOGIES)[:4]).jpeg()))
-    crops = np.stack([cell.sighting.crop for cell in result.cells])
+    crops = np.stack([cell.detection.crop for cell in result.cells])
     images = torch.tensor(crops).permute(0, 3, 1, 2) / 255
     classifier = Classifier.plain(bundle, "fine")
 
     members = []
     recipes = load_recipe("ensemble").members
-    for name, masks in zip(classifier.members, classifier.masks, strict=True):
+    for name, masks in zip(classifier.members, classifier.model.ensemble.masks, strict=True):
         network = new_network(recipes[name].model_copy(update={"weights": None}), 15)
         restore_member(network, name, bundle.manifest.classes, bundle, images)
         assert len(masks) == 20
@@ -45,6 +45,6 @@ def test_masked_heads_equal_twenty_whole_passes(pipeline):
         assert np.std(passes, axis=0).max() > 1e-3
         members.append(np.mean(passes, axis=0))
 
-    prediction = classifier.predict({name: result.features[name] for name in classifier.members})
+    prediction = classifier.with_post_processors(()).predict(result.outputs)
     np.testing.assert_allclose(prediction.members, np.stack(members, axis=1), atol=5e-4)
     np.testing.assert_allclose(prediction.probabilities, np.mean(members, axis=0), atol=5e-4)

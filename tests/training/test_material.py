@@ -5,11 +5,11 @@ import pytest
 
 torch = pytest.importorskip("torch", reason="needs the `train` extra")
 
-from agent.site.labels import Record, read_labels
+from agent.datasets.labels import Record, read_labels
 from training.augment.crops import CropMaker
 from training.dataset import Dataset, with_splits
-from training.lessons import taught_classes
 from training.recipe import load_recipe
+from training.sampling import taught_classes
 
 
 def test_an_own_split_keeps_each_patient_on_one_side():

@@ -6,8 +6,8 @@ import pytest
 
 pytest.importorskip("torch", reason="needs the `train` extra")
 
+from agent.datasets.labels import read_labels
 from agent.errors import UserError
-from agent.site.labels import read_labels
 from training.dataset import with_splits
 from training.recipe import load_recipe
 from training.roots import read_roots

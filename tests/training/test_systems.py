@@ -10,13 +10,13 @@ import pytest
 torch = pytest.importorskip("torch", reason="needs the `train` extra")
 
 from agent.config import Config
+from agent.datasets.labels import read_labels
 from agent.demo.cells import MORPHOLOGIES
 from agent.demo.smear import Microscope
 from agent.errors import UserError
+from agent.inference.pipeline import open_pipeline
 from agent.models.bundle import Bundle
 from agent.models.classes import IMMATURE
-from agent.pipeline import open_pipeline
-from agent.site.labels import read_labels
 from agent.vision.frame import Frame
 from training.dataset import with_splits
 from training.networks import build_network
@@ -63,12 +63,12 @@ def train(agent, recipe_file, smears, tmp_path):
     return run
 
 
-def verdicts(bundle, smears, tmp_path, patient=0):
+def predictions(bundle, smears, tmp_path, patient=0):
     """By true class."""
     with open_pipeline(Config(state=tmp_path / "none", bundle=bundle, um_per_px=0.125)) as pipeline:
         frames = {f.parent.name: Frame.read(f) for f in smears.glob(f"Patient_{patient}/*/*/*")}
         return {
-            name: pipeline.analyse(f, centres=[(f.width / 2, f.height / 2)]).cells[0].verdict
+            name: pipeline.analyse(f, centres=[f.centre]).cells[0].prediction
             for name, f in frames.items()
         }
 
@@ -95,7 +95,7 @@ def test_weights_of_another_kind_of_network_are_refused(tmp_path):
 
 
 def test_full_depth_resnets_train_compile_calibrate_and_run(
-    train, compile_engines, agent, smears, sample, station, heard, tmp_path
+    train, compile_engines, agent, smears, station, heard, tmp_path
 ):
     small = {"epochs": 0.5, "batch": 8, "cells_per_class": 2, "network": {"margin_px": 32}}
     log, out = train("--weights", RESNET_50, recipe="tandem", stage_length=1, **small)
@@ -107,11 +107,11 @@ def test_full_depth_resnets_train_compile_calibrate_and_run(
     compile_engines(bundle, "tandem")
 
     labels = tmp_path / "labels"
-    records = read_labels(sample / "cells.csv", split="calibration")
-    for name in ("neutrophil_segmented", "reactive_lymphocyte", "erythroblast"):
+    microscope = Microscope(1)
+    for name in ("neutrophil", "reactive_lymphocyte", "erythroblast"):
         (labels / name).mkdir(parents=True)
-        for record in [record for record in records if record.label == name][:20]:
-            shutil.copy(record.path, labels / name)
+        for number in range(20):
+            (labels / name / f"{number}.jpg").write_bytes(microscope.single_cell(name).jpeg())
     agent("calibrate", labels, "--bundle", out, "--state", station.state)
     files = [sorted(labels.glob(f"{name}*/*"))[:4] for name in ("reactive", "neutrophil")]
     cells, _ = serve(station, heard, out, files[0] + files[1])
@@ -119,10 +119,10 @@ def test_full_depth_resnets_train_compile_calibrate_and_run(
     assert {cell["tandem_stages"][0] for cell in cells if cell["tandem_stages"]} == {"step_one"}
     assert not any(cell["tandem_stages"] for cell in cells if cell["label"] == "neutrophil")
 
-    alone, one_step = (verdicts(out / name, smears, tmp_path) for name in ("alone", "one-step"))
+    alone, one_step = (predictions(out / name, smears, tmp_path) for name in ("alone", "one-step"))
     assert len(alone["blast"].probabilities) == len(one_step["blast"].probabilities) == 7
-    assert any("verifier" in "".join(verdict.tandem_stages) for verdict in alone.values())
-    assert not any(verdict.tandem_stages for verdict in one_step.values())
+    assert any("verifier" in "".join(prediction.tandem_stages) for prediction in alone.values())
+    assert not any(prediction.tandem_stages for prediction in one_step.values())
 
 
 def test_verifiers_are_kept_only_for_a_gain(train):
@@ -163,7 +163,7 @@ def test_synthetic_images_train_dlbcnet_and_measure_nothing(
     bundle = Bundle.open(out)
     assert list(bundle.manifest.members) == ["elm", "rvfl", "schmidt"] and bundle.manifest.voting
     compile_engines(bundle, "backbone")
-    said = verdicts(out, smears, tmp_path)
-    assert np.mean([verdict.label == name for name, verdict in said.items()]) >= 0.8
+    said = predictions(out, smears, tmp_path)
+    assert np.mean([prediction.label == name for name, prediction in said.items()]) >= 0.8
     (cell,), _ = serve(station, heard, out, [next(smears.rglob("blast/1.jpg"))])
     assert cell["model_id"] == bundle.id and np.max(cell["heat_map"]) == 1

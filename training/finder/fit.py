@@ -1,7 +1,6 @@
 """The finder's losses: centres as a heat map, their offsets and sizes, scale, and smear or not."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -10,7 +9,7 @@ from torch.utils.data import DataLoader, default_collate
 
 from agent.errors import UserError
 from agent.models.bundle import FINDER, graph_file
-from agent.parallel import core_count
+from agent.system.parallel import core_count
 from agent.vision import finder as layout
 from training.augment.appearance import change_appearance
 from training.augment.draws import Draws
@@ -36,17 +35,17 @@ def render(batch: dict[str, Tensor], strength: float) -> Tensor:
     return images.contiguous(memory_format=torch.channels_last)
 
 
-def finding_loss(maps: Tensor, cells: Tensor, finding: Tensor) -> Tensor:
+def detection_loss(maps: Tensor, cells: Tensor, detecting: Tensor) -> Tensor:
     """Focal loss on a Gaussian at each centre (Zhou et al., Objects as Points)."""
     x, y, diameter, share = (value[:, :, None, None] for value in cells.unbind(2))
     grid = torch.arange(SIDE // layout.STRIDE, device=maps.device) + 0.5
     right, down = x / layout.STRIDE - grid, y / layout.STRIDE - grid[:, None]
     sigma = (diameter / layout.STRIDE / 6).clamp(min=0.6)
-    counted = (share >= COUNTED_SHARE) * finding.view(-1, 1, 1, 1)
+    counted = (share >= COUNTED_SHARE) * detecting.view(-1, 1, 1, 1)
     bumps = torch.exp(-(right**2 + down**2) / (2 * sigma**2))
     is_centre = ((right.abs() <= 0.5) * (down.abs() <= 0.5) * counted).amax(1)
     doubtful = ((bumps > 0.05) * (share > IGNORED_SHARE) * (share < COUNTED_SHARE)).any(1)
-    background = (1 - is_centre) * ~doubtful * finding.view(-1, 1, 1)
+    background = (1 - is_centre) * ~doubtful * detecting.view(-1, 1, 1)
     background = background * (1 - (bumps * counted).amax(1)) ** 4
 
     logit = maps[:, layout.CENTRE]
@@ -71,9 +70,9 @@ def measuring_loss(maps: Tensor, um_per_px: Tensor, is_smear: Tensor) -> Tensor:
     local = ((scale - truth[:, None]).abs() * precision.exp() - precision).mean(1)
     weights = torch.softmax(2 * precision.detach(), dim=1)
     pooled = ((scale * weights).sum(1) - truth).abs()
-    verdict = functional.binary_cross_entropy_with_logits((smear * weights).sum(1), is_smear)
+    smear_loss = functional.binary_cross_entropy_with_logits((smear * weights).sum(1), is_smear)
     # Where there is no smear the scale is unknowable, and the precision learns that.
-    return 0.1 * local.mean() + (pooled * is_smear).mean() + verdict
+    return 0.1 * local.mean() + (pooled * is_smear).mean() + smear_loss
 
 
 def fit_finder(scenes: Scenes, recipe: FinderRecipe, job: Job) -> Finder:
@@ -94,11 +93,11 @@ def fit_finder(scenes: Scenes, recipe: FinderRecipe, job: Job) -> Finder:
             workers = max(core_count() - 3, 0)
             batches = iter(DataLoader(scenes, recipe.batch, sampler=seeds, num_workers=workers))  # type: ignore[arg-type]
         batch = {name: values.to(device) for name, values in next(batches).items()}
-        um_per_px, finding, is_smear, _ = batch["facts"].unbind(1)
+        um_per_px, detecting, is_smear, _ = batch["facts"].unbind(1)
         images = render(batch, recipe.augmentation)
         with mixed_precision(device):
             maps = finder(images).float()
-        yield finding_loss(maps, batch["cells"], finding) + measuring_loss(
+        yield detection_loss(maps, batch["cells"], detecting) + measuring_loss(
             maps, um_per_px, is_smear
         )
 

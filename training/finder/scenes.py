@@ -16,7 +16,7 @@ from training.sources import SOURCE_UM_PER_PX, WHITE, Sources
 
 SIDE = 96
 MOST_CELLS = 48
-FINDING_SCALES = (UM_PER_PX / 1.35, UM_PER_PX * 1.35)
+DETECTING_SCALES = (UM_PER_PX / 1.35, UM_PER_PX * 1.35)
 MEASURING_SCALES = (0.15, 5.0)
 # The share of each kind of scene, and its coarsest scale: a small frame would shrink to a speck.
 KINDS = {
@@ -159,8 +159,8 @@ class Scenes:
 
     def __getitem__(self, index: int) -> dict[str, np.ndarray]:
         rng = np.random.default_rng(index)
-        finding = rng.random() < 0.68
-        low, high = FINDING_SCALES if finding else MEASURING_SCALES
+        detecting = rng.random() < 0.68
+        low, high = DETECTING_SCALES if detecting else MEASURING_SCALES
         kind = rng.choice(list(KINDS), p=[share for share, _ in KINDS.values()])
         high = min(high, KINDS[kind][1])
         scene = Scene(rng, math.exp(rng.uniform(math.log(low), math.log(high))))
@@ -169,9 +169,9 @@ class Scenes:
         elif kind == "field":
             self._real_field(scene)
         elif kind == "cell":
-            self._single_cell(scene, self._cells if finding else self._captures)
+            self._single_cell(scene, self._cells if detecting else self._captures)
         elif kind == "packed":
-            self._packed(scene, finding)
+            self._packed(scene, detecting)
         else:
             self._collage(scene)
         if kind != "nothing" and rng.random() < 0.15:
@@ -190,7 +190,9 @@ class Scenes:
                 np.uint8
             ),
             "cells": scene.cells(),
-            "facts": np.array([scene.um_per_px, finding, kind != "nothing", restained], np.float32),
+            "facts": np.array(
+                [scene.um_per_px, detecting, kind != "nothing", restained], np.float32
+            ),
         }
 
     def _draw(self, scene: Scene, rows: np.ndarray, zoom: float = 1) -> np.ndarray:
@@ -248,19 +250,19 @@ class Scenes:
                 scene.paste(layers, rng.normal(clump, spread), counted=False, whole=False)
 
         crowded, faded = rng.random(2) < (0.35, 0.25)
-        centre, reach = rng.uniform(0, SIDE, 2), 0.0
+        centre, last_radius = rng.uniform(0, SIDE, 2), 0.0
         for _ in range(rng.integers(3, 14) if crowded else rng.integers(4)):
             # Sizes vary apart from the red cells, so that the scale is read from those.
             layers = self._draw(scene, self._cells, rng.uniform(0.75, 1.12))
             if faded:
                 layers = fade_cytoplasm(layers)
             radius = math.sqrt(layers[..., 3].sum() / 255 / math.pi)
-            touching = reach > 0 and rng.random() < (0.8 if crowded else 0.2)
+            touching = last_radius > 0 and rng.random() < (0.8 if crowded else 0.2)
             if touching:
                 angle = rng.uniform(0, 2 * math.pi)
-                step = (reach + radius) * rng.uniform(0.62, 1)
+                step = (last_radius + radius) * rng.uniform(0.62, 1)
                 centre = centre + step * np.array([math.cos(angle), math.sin(angle)])
             else:
                 centre = rng.uniform(-4, SIDE + 4, 2)
             scene.paste(layers, centre, counted=True, whole=not touching and rng.random() < 0.4)
-            reach = radius
+            last_radius = radius

@@ -9,16 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from agent.errors import UserError
-from agent.models.additions import STAGES, Verifier
 from agent.models.bundle import pack_arrays
-from agent.models.tandem import TANDEM_HEADS
+from agent.models.postprocessors.plans import STAGES, Verifier
+from agent.models.postprocessors.tandem import TANDEM_HEADS
 from training.heads import BATCH, Standardised, embed_examples, member_features
 from training.job import Job
-from training.lessons import Lessons, with_taught_classes
 from training.loop import console, optimise, parameter_groups
 from training.recipe import VerifiersRecipe
+from training.sampling import BatchSampler, with_taught_classes
 from training.tandem.join import first_plan, settle
-from training.tandem.stages import StageLessons, require_classes
+from training.tandem.stages import StageLosses, require_classes
 
 VERIFIERS: tuple[Verifier, ...] = get_args(Verifier)
 
@@ -28,15 +28,15 @@ def train_verifiers(recipe: VerifiersRecipe, job: Job) -> str:
     if base.manifest.tandem and base.manifest.tandem.network:
         raise UserError(f"{base.folder} has a ResNet tandem, which these heads would replace")
     require_classes(recipe, with_taught_classes(recipe, job.sources))
-    lessons = Lessons(job.sources, recipe)
+    sampler = BatchSampler(job.sources, recipe)
     examples = embed_examples(
-        lessons, member_features(job.base), recipe.augmented_share, job.work / "examples.pt"
+        sampler, member_features(job.base), recipe.augmented_share, job.work / "examples.pt"
     )
     inputs = Standardised(*examples.features.values())
-    stages = StageLessons(lessons, recipe.classes, VERIFIERS)
+    stages = StageLosses(sampler, recipe.classes, VERIFIERS)
     torch.manual_seed(0)
     heads = {stage: nn.Linear(inputs.width, len(STAGES[stage])) for stage in VERIFIERS}
-    together = nn.ModuleList(heads.values()).to(lessons.device)
+    together = nn.ModuleList(heads.values()).to(sampler.device)
 
     def losses(_step: int) -> Iterator[Tensor]:
         drawn = torch.multinomial(examples.chances, BATCH, replacement=True)

@@ -1,17 +1,16 @@
 """Choosing, on validation cells, how a tandem joins a bundle's members."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 
-from agent.models.additions import LOOKALIKES, Stage, TandemPlan
+from agent.evaluation.cells import LabelledCells
+from agent.evaluation.defaults import add_defaults
 from agent.models.bundle import Bundle
 from agent.models.classifier import Classifier
-from agent.models.tandem import consult
-from agent.site.cells import LabelledCells
-from agent.site.defaults import add_defaults
-from calibration.combine import redivide
+from agent.models.postprocessors.plans import LOOKALIKES, Stage, TandemPlan
+from agent.models.postprocessors.tandem import Tandem
 from training.job import Job
 from training.loop import console
 from training.recipe import JoinRecipe
@@ -40,8 +39,8 @@ def choose(bundle: Bundle, join: JoinRecipe, cells: LabelledCells) -> Choice:
     assert first
     if not cells:
         return Choice(first, 0)
-    classifier = replace(Classifier.shipped(bundle), tandem=None)
-    members, truth = classifier.predict(cells.features).members, cells.truth(classifier.classes)
+    classifier = Classifier.shipped(bundle).with_post_processors(())
+    members, truth = classifier.predict(cells.outputs).members, cells.truth(classifier.classes)
     lookalikes = np.isin(classifier.classes, LOOKALIKES)
 
     def marks(members: np.ndarray) -> tuple[float, float]:
@@ -52,8 +51,8 @@ def choose(bundle: Bundle, join: JoinRecipe, cells: LabelledCells) -> Choice:
     plain_f1, plain_accuracy = marks(members)
 
     def merit(plan: TandemPlan) -> tuple[float, float, float]:
-        opinions = consult(plan, cells.features).over(classifier.classes)[:, None]
-        f1, accuracy = marks(redivide(members, opinions, plan.trust, classifier.model.protected))
+        tandem = Tandem(bundle, plan, classifier.classes)
+        f1, accuracy = marks(tandem.adjust(members, cells.outputs.added[tandem.name], plan.trust))
         return min(0, accuracy - plain_accuracy + join.accuracy_price), f1, accuracy
 
     plans = [

@@ -8,19 +8,19 @@ import torch
 from torch import Tensor, nn
 
 from agent.errors import UserError
-from agent.models.additions import STAGES, Stage
 from agent.models.bundle import HEADS, Bundle, Member, pack_arrays
-from agent.models.tandem import TANDEM_HEADS, output_classes
+from agent.models.postprocessors.plans import STAGES, Stage
+from agent.models.postprocessors.tandem import TANDEM_HEADS, output_classes
 from training.classifiers import fit_members, new_network
 from training.ensemble import write_members
 from training.export import export_graph
 from training.job import Job
-from training.lessons import Lessons, with_taught_classes
 from training.loop import mixed_precision, optimise, parameter_groups
 from training.networks import CellNetwork
 from training.recipe import ClassifierRecipe, TandemRecipe
+from training.sampling import BatchSampler, with_taught_classes
 from training.tandem.join import choose, first_plan, settle, with_plan
-from training.tandem.stages import StageLessons, require_classes
+from training.tandem.stages import StageLosses, require_classes
 
 NETWORK = "tandem"
 ALONE, ONE_STEP = "alone", "one-step"  # folders inside the bundle, each a bundle itself
@@ -31,7 +31,7 @@ FEWEST_IN_BATCH = 2  # batch norm has no statistics below this
 class StageNetworks(nn.Module):
     """Three whole ResNets whose first layers are the same, and so are computed once."""
 
-    def __init__(self, one_step: CellNetwork, shared: int, lessons: StageLessons) -> None:
+    def __init__(self, one_step: CellNetwork, shared: int, sampler: StageLosses) -> None:
         super().__init__()
         self.trunk = copy.deepcopy(one_step.trunk)
         layers = list(self.trunk.layers.children())
@@ -39,7 +39,7 @@ class StageNetworks(nn.Module):
         self.tops = nn.ModuleDict({stage: nn.Sequential(*copy.deepcopy(top)) for stage in STAGES})
         self.dropout = one_step.dropout
         self.outputs = nn.ModuleDict()
-        for stage, merge in lessons.merges.items():
+        for stage, merge in sampler.merges.items():
             mean = (merge / merge.sum(0)).T
             self.outputs[stage] = nn.Linear(one_step.output.in_features, len(mean)).to(mean.device)
             weight, bias = mean @ one_step.output.weight, mean @ one_step.output.bias
@@ -67,13 +67,13 @@ def train_tandem(recipe: TandemRecipe, job: Job) -> str:
     if not recipe.network.architecture.startswith("resnet"):
         raise UserError("the tandem's network must be a ResNet")
     require_classes(recipe, with_taught_classes(recipe, job.sources))
-    lessons = Lessons(job.sources, recipe)
+    sampler = BatchSampler(job.sources, recipe)
     one_step = new_network(recipe.network, len(recipe.classes))
     baseline = ClassifierRecipe(
         classes=recipe.classes, epochs=recipe.epochs, members={"one_step": recipe.network}
     )
-    fit_members(lessons, baseline, {"one_step": one_step}, None, job.work / "one_step.pt")
-    stages = fit_stages(lessons, recipe, one_step, job)
+    fit_members(sampler, baseline, {"one_step": one_step}, None, job.work / "one_step.pt")
+    stages = fit_stages(sampler, recipe, one_step, job)
 
     graphs, arrays = {NETWORK: export_graph(stages, recipe.input_px)}, stages.head_arrays()
     plan, files = first_plan(recipe.join, (*STAGES,), NETWORK), {TANDEM_HEADS: pack_arrays(arrays)}
@@ -90,19 +90,19 @@ def train_tandem(recipe: TandemRecipe, job: Job) -> str:
 
 
 def fit_stages(
-    lessons: Lessons, recipe: TandemRecipe, one_step: CellNetwork, job: Job
+    sampler: BatchSampler, recipe: TandemRecipe, one_step: CellNetwork, job: Job
 ) -> StageNetworks:
-    taught = StageLessons(lessons, recipe.classes, STAGES)
+    taught = StageLosses(sampler, recipe.classes, STAGES)
     stages = StageNetworks(one_step, recipe.shared_layers, taught)
 
     def losses(_step: int) -> Iterator[Tensor]:
-        images, rows = lessons.draw()
-        with torch.no_grad(), mixed_precision(lessons.device):
+        images, rows = sampler.draw()
+        with torch.no_grad(), mixed_precision(sampler.device):
             shared = stages.trunk.eval()(images)
         for stage in STAGES:
             own = taught.takes(stage, rows)
             if own.sum() >= FEWEST_IN_BATCH:
-                with mixed_precision(lessons.device):
+                with mixed_precision(sampler.device):
                     logits = stages.logits(stage, shared[own])
                 yield taught.loss(stage, logits, rows[own])
 
@@ -111,7 +111,7 @@ def fit_stages(
         "stages",
         learning,
         parameter_groups(learning, recipe.stage_rate, recipe.network.weight_decay),
-        steps=lessons.steps(recipe.stage_length * recipe.epochs),
+        steps=sampler.steps(recipe.stage_length * recipe.epochs),
         losses=losses,
         checkpoint=job.work / "stages.pt",
     )

@@ -1,4 +1,4 @@
-"""What each stage is taught."""
+"""Each stage's loss."""
 
 from collections.abc import Iterable
 
@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from agent.errors import UserError
-from agent.models.additions import LOOKALIKES, Stage
-from agent.models.tandem import output_classes
-from training.lessons import Lessons
+from agent.models.postprocessors.plans import LOOKALIKES, Stage
+from agent.models.postprocessors.tandem import output_classes
 from training.recipe import CellRecipe
+from training.sampling import BatchSampler
 
 
 def require_classes(wanted: CellRecipe, taught: CellRecipe) -> None:
@@ -18,13 +18,15 @@ def require_classes(wanted: CellRecipe, taught: CellRecipe) -> None:
         raise UserError(f"the tandem needs `train` cells of {', '.join(missing or LOOKALIKES)}")
 
 
-class StageLessons:
+class StageLosses:
     """Each stage learns from the cells of its own classes only."""
 
-    def __init__(self, lessons: Lessons, classes: tuple[str, ...], stages: Iterable[Stage]) -> None:
-        self._lessons = lessons
+    def __init__(
+        self, sampler: BatchSampler, classes: tuple[str, ...], stages: Iterable[Stage]
+    ) -> None:
+        self._sampler = sampler
         self.merges = {  # (classes, outputs)
-            stage: torch.tensor(output_classes(stage, classes).T, device=lessons.device).float()
+            stage: torch.tensor(output_classes(stage, classes).T, device=sampler.device).float()
             for stage in stages
         }
 
@@ -32,7 +34,7 @@ class StageLessons:
         return self._admitted(stage, rows).any(1)
 
     def loss(self, stage: Stage, logits: Tensor, rows: Tensor) -> Tensor:
-        return self._lessons.loss(logits, rows, admitted=self._admitted(stage, rows))
+        return self._sampler.loss(logits, rows, admitted=self._admitted(stage, rows))
 
     def _admitted(self, stage: Stage, rows: Tensor) -> Tensor:
-        return self._lessons.admitted[rows].float() @ self.merges[stage] > 0
+        return self._sampler.admitted[rows].float() @ self.merges[stage] > 0

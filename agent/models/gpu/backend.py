@@ -13,7 +13,7 @@ import numpy as np
 from agent.models.backend import Backend, BackendFault, NonFiniteOutput, require_finite
 from agent.models.gpu.engines import EngineSet
 from agent.models.gpu.libraries import GpuError
-from agent.models.gpu.proof import Proof
+from agent.models.gpu.parity import ParityCheck
 from agent.models.gpu.runner import Runner, open_runner
 
 log = logging.getLogger(__name__)
@@ -33,9 +33,9 @@ class TensorRTBackend(Backend):
 
     def __init__(self, engines: EngineSet) -> None:
         self.name = engines.tensorrt.name
-        self.errors: dict[str, float] = {}  # of each engine's proof
+        self.errors: dict[str, float] = {}  # of each engine's parity check
         self._engines = engines
-        self._proofs: dict[str, Proof] = {}
+        self._proofs: dict[str, ParityCheck] = {}
         self._requests: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
         self._admission = threading.Lock()
         self._refusal: str | None = None
@@ -76,7 +76,7 @@ class TensorRTBackend(Backend):
         try:
             with open_runner(self._engines, self._read_plans()) as runner:
                 for network in self._engines.networks:
-                    self._proofs[network] = Proof(self._engines, network)
+                    self._proofs[network] = ParityCheck(self._engines, network)
                     self.errors[network] = self._proofs[network].check(runner)
                 ready.set_result(None)
                 while self._take(taken):
@@ -125,7 +125,7 @@ class TensorRTBackend(Backend):
                 try:
                     request.answer.set_result(require_finite(networks, share))
                 except NonFiniteOutput as error:
-                    # The image is to blame only if the engines still pass their proof.
+                    # The image is to blame only if the engines still pass their parity check.
                     for network in networks:
                         self._proofs[network].check(runner)
                     request.answer.set_exception(error)

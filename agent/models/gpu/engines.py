@@ -6,9 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent.config.inference import InferenceSettings
 from agent.models.bundle import Bundle, graph_file
 from agent.models.gpu.libraries import Gpu, TensorRT
-from agent.models.gpu.settings import InferenceSettings
+from agent.system.files import atomic
 
 Shape = tuple[int, int, int, int]
 
@@ -67,10 +68,11 @@ class KeyedFile:
 
     def write(self, content: bytes) -> Path:
         """Replace whatever is kept on this subject. Writers take turns."""
-        partial = self.folder / ".partial"
-        partial.write_bytes(content)
-        self.discard()
-        return partial.replace(self._path_of(content))
+        path = self._path_of(content)
+        with atomic(path) as partial:
+            partial.write_bytes(content)
+            self.discard()
+        return path
 
     def discard(self) -> None:
         for path in self.folder.glob(f"{self.subject}-*{self.suffix}"):

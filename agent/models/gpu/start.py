@@ -1,4 +1,4 @@
-"""Getting from a bundle to a proven TensorRT back end."""
+"""Getting from a bundle to a checked TensorRT back end."""
 
 import json
 import logging
@@ -7,12 +7,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-import agent
+from agent.config.inference import InferenceSettings
 from agent.models.bundle import Bundle
 from agent.models.gpu.backend import TensorRTBackend
 from agent.models.gpu.engines import EngineSet, engine_folder
 from agent.models.gpu.libraries import GpuError, find_gpu, load_tensorrt
-from agent.models.gpu.settings import InferenceSettings
 
 log = logging.getLogger(__name__)
 STANDARD_ERROR = 2
@@ -39,7 +38,7 @@ def rebuild(engines: EngineSet) -> None:
         command += ["--out", str(engines.folder.resolve())]
         done = subprocess.run(
             command,
-            cwd=Path(agent.__file__).parents[1],  # `-m` imports from here first
+            cwd=Path(__file__).parents[3],  # `-m` imports from here first
             stdout=STANDARD_ERROR,  # our own output may be JSON
             stderr=subprocess.PIPE,
             text=True,

@@ -1,9 +1,0 @@
-from agent.settings import SettingPath
-from agent.strict import StrictModel
-
-
-class DashboardSettings(StrictModel):
-    host: str = "127.0.0.1"
-    cert_file: SettingPath | None = None
-    key_file: SettingPath | None = None
-    plain_http: bool = False

@@ -1,0 +1,1 @@
+"""Readers of labelled images, for calibration, evaluation and training."""

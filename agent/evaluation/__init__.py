@@ -1,0 +1,1 @@
+"""Calibrating and measuring the pipeline on labelled images."""

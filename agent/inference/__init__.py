@@ -1,0 +1,1 @@
+"""From a frame to cell results, under the calibration in force."""

@@ -1,0 +1,1 @@
+"""What travels over MQTT, and the words in which pages and reports show it."""

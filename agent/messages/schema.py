@@ -1,0 +1,332 @@
+"""Everything that travels over MQTT. docs/mqtt.md explains each field."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from urllib.parse import quote
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model, model_validator
+
+from agent.models.classes import REPORTED, UNCOUNTED
+
+LEUKOCYTES = tuple(name for name in REPORTED if name not in (*UNCOUNTED, "erythroblast"))
+
+CaptureStatus = Literal["done", "duplicate", "rejected"]
+CaseState = Literal["open", "complete", "verified"]
+Flag = Literal["positive", "possible", "negative", "not_assessed"]
+CountStatus = Literal["counted", "held", "withdrawn"]
+Action = Literal["confirm", "reclassify", "exclude", "undo", "sign_off", "reopen"]
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+Seq = Annotated[int, Field(ge=1, lt=2**63)]
+Time = Annotated[str, Field(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{3})?Z$")]
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def image_id(jpeg: bytes) -> str:
+    return hashlib.sha256(jpeg).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class StationId:
+    site: str
+    station: str
+
+    def topic(self, kind: str) -> str:
+        return f"wbc/v1/{_topic_level(self.site)}/{_topic_level(self.station)}/{kind}"
+
+    def make_id(self, *parts: str) -> str:
+        """The same for the same parts, and different at every station."""
+        named = json.dumps([self.site, self.station, *parts])
+        return hashlib.sha256(named.encode()).hexdigest()[:24]
+
+    def envelope(self, message_id: str) -> dict[str, Any]:
+        return {"id": message_id, "time": now(), "site": self.site, "station": self.station}
+
+
+def _topic_level(name: str) -> str:
+    return re.sub(r"[/+#%\x00-\x1f\x7f-\x9f]", lambda found: quote(found[0], safe=""), name)
+
+
+class Message(BaseModel):
+    # Fields that a later release adds pass through an earlier one.
+    model_config = ConfigDict(
+        extra="allow",
+        allow_inf_nan=False,
+        defer_build=True,
+        json_schema_serialization_defaults_required=True,
+    )
+    kind: ClassVar[str]
+
+    schema_version: Literal[1] = Field(default=1, alias="schema")
+    id: str
+    time: Time
+    site: str
+    station: str
+    stream: str = ""
+
+    def encode(self) -> bytes:
+        return self.model_dump_json(by_alias=True).encode()
+
+
+class Numbered(Message):
+    """A stored message. The store numbers it, so that a consumer can notice a gap."""
+
+    seq: Count = 0
+    revision: Count = 1
+
+    @property
+    def key(self) -> str:
+        """A message supersedes the earlier one with the same key."""
+        return self.id
+
+
+class CellChange(BaseModel):
+    """What a person did to a cell, and how the cell stood before."""
+
+    action: Action
+    by: str
+    time: Time
+    label: str
+    was_label: str
+    was_standing: CountStatus
+    was_review_reasons: tuple[str, ...]
+    was_reviewed_by: str | None
+
+
+class CaseChange(BaseModel):
+    """A sign-off or its end. `by` is empty where the station itself reopened the case."""
+
+    action: Literal["sign_off", "reopen"]
+    by: str
+    time: Time
+    comment: str
+    was_state: CaseState
+
+
+class CellMessage(Numbered):
+    """One cell's result. A person can change `label`; the model's own answer stays."""
+
+    kind = "cell"
+
+    case_id: str | None
+    capture: str
+    capture_id: str
+    x: float
+    y: float
+    diameter: float
+    label: str
+    model_label: str
+    confidence: float
+    probabilities: dict[str, float]
+    prediction_set: tuple[str, ...]
+    review: bool
+    review_reasons: tuple[str, ...]
+    entropy: float
+    aleatoric: float
+    epistemic: float
+    calibrated: bool
+    calibration_id: str | None
+    disagreement: float
+    pass_variance: float
+    novelty: float
+    tandem_stages: tuple[str, ...] = ()
+    tandem_label: str = ""
+    tandem_disagreed: bool = False
+    immature_probability: float | None = None
+    model_id: str
+    backend: str
+    precision: str
+    heat_map: list[list[float]] = []
+    attention_entropy: float = 0.0
+    attention_overlap: float = 0.0
+    image_id: str = ""
+    standing: CountStatus = "counted"
+    reviewed_by: str | None = None
+    history: tuple[CellChange, ...] = ()
+
+
+class CaptureMessage(Numbered):
+    """What became of one file."""
+
+    kind = "capture"
+
+    capture: str
+    case_id: str | None
+    status: CaptureStatus
+    reason: str = ""
+    cells: int = 0
+    repeats: int = 0
+    width: int = 0
+    height: int = 0
+    um_per_px: float | None = None
+
+
+class _CaseCounts(Numbered):
+    kind = "case"
+
+    case_id: str
+    state: CaseState
+    completed_by: Literal["", "target", "idle", "request", "drain"]
+    target_count: int
+    wbc_count: int
+    pending_review: int
+    held_cells: int
+    captures: int
+    rejected_captures: int
+    counts: dict[str, int]
+    erythroblasts_per_100_wbc: float
+    immature_percent: float | None = None
+    flags: dict[str, Flag]
+    reference_ranges: dict[str, tuple[float, float]]
+    verified_by: str = ""
+    verified_at: str = ""
+    comment: str = ""
+    fully_checked: bool = False
+    history: tuple[CaseChange, ...] = ()
+    intended_use: str = "For research use only. Flags screen; they never diagnose."
+
+    @property
+    def is_final(self) -> bool:
+        """Signed off, and no cell has come since."""
+        return self.state == "verified" and not self.held_cells
+
+    @property
+    def key(self) -> str:
+        return self.case_id
+
+
+if TYPE_CHECKING:
+    CaseMessage = _CaseCounts
+else:
+    # Percentages are top-level fields because dashboards plot only those.
+    CaseMessage = create_model(
+        "CaseMessage",
+        __base__=_CaseCounts,
+        __doc__="One revision of a case, complete in itself.",
+        **{
+            f"{name}_percent{end}": (float, ...)
+            for name in LEUKOCYTES
+            for end in ("", "_low", "_high")
+        },
+    )
+
+
+class ReplyMessage(Numbered):
+    """The answer to a command."""
+
+    kind = "reply"
+
+    command_id: str
+    command: str
+    ok: bool
+    reason: str = ""
+    gone: list[tuple[Count, Count]] = []
+
+
+class StatusMessage(Message):
+    """Whether the station is online, and how it is set up. Retained, and the last will."""
+
+    kind = "status"
+
+    state: Literal["online", "offline"]
+    version: str = ""
+    backend: str = ""
+    precision: str = ""
+    backend_problem: str = ""
+    model_id: str = ""
+    calibrated: bool = False
+    calibration_id: str | None = None
+    calibration_problem: str | None = None
+    calibrated_classes: tuple[str, ...] = ()
+    folder_problem: str = ""
+    commands: tuple[str, ...] = ()
+
+
+class StatsMessage(Message):
+    """Backlog and counters."""
+
+    kind = "stats"
+
+    last_seq: Count
+    backlog: int
+    refused: int
+    backlog_cause: str
+    unheard: int
+    captures_waiting: int = 0
+    captures: int = 0
+    rejected_captures: int = 0
+    cells: int = 0
+    uptime_s: float = 0.0
+    store_mb: float = 0.0
+    verified_cells: dict[str, int] = {}
+    verified_cases: dict[str, int] = {}
+    cells_needed: dict[str, int] = {}
+
+
+class _Command(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    id: str = Field(min_length=1, max_length=200)
+
+
+class Replay(_Command):
+    """Send the messages with these `seq` numbers again."""
+
+    command: Literal["replay"]
+    stream: str | None = None
+    ranges: list[tuple[Seq, Seq]] = Field(max_length=1000)
+
+
+class CompleteCase(_Command):
+    """End a case's count."""
+
+    command: Literal["complete_case"]
+    case_id: str
+
+
+class Review(_Command):
+    """A person's change. `cells` and `revision` hold the revisions that the person saw."""
+
+    command: Literal["review"]
+    action: Action
+    case_id: str
+    reviewer: str = Field(max_length=100, pattern=r"\S")
+    revision: Count
+    cells: dict[str, Count] = Field(default={}, max_length=10_000)
+    label: str | None = Field(default=None, max_length=200)
+    comment: str = Field(default="", max_length=2000)
+    after: str | None = Field(
+        default=None, max_length=200
+    )  # the id of a change that this one builds on
+    stream: str | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_action(self) -> "Review":
+        if bool(self.cells) == (self.action in ("sign_off", "reopen")):
+            raise ValueError(f"{self.action} {'takes no' if self.cells else 'needs'} cells")
+        if bool(self.label) != (self.action == "reclassify"):
+            raise ValueError("reclassify needs a label, and no other action takes one")
+        return self
+
+
+Command = Replay | CompleteCase | Review
+COMMANDS = Replay, CompleteCase, Review
+PUBLISHED: tuple[type[Message], ...] = (
+    CellMessage,
+    CaptureMessage,
+    CaseMessage,
+    ReplyMessage,
+    StatusMessage,
+    StatsMessage,
+)
+
+
+def parse_command(payload: bytes) -> Command:
+    adapter: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="command")])
+    return adapter.validate_json(payload)

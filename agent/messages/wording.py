@@ -1,0 +1,43 @@
+"""Classes, flags, reasons for review and figures, as pages and reports write them."""
+
+from decimal import ROUND_HALF_UP, Decimal
+
+FLAGS = {
+    "any_blast": "Blasts seen",
+    "blast_excess": "Blast excess",
+    "reactive_lymphocytes": "Reactive lymphocytes",
+    "immature_granulocytes": "Immature granulocytes",
+    "erythroblasts": "Erythroblasts",
+}
+REASONS = {
+    "uncalibrated": "No calibration applies at this station, so the label is only a suggestion.",
+    "uncalibrated_class": "This site has labelled too few cells of this class to trust the label.",
+    "ambiguous": "More than one class fits this cell.",
+    "empty_set": "The model is less sure of this cell than of most, so its set is empty.",
+    "unfamiliar": "It looks unlike the cells of this class that the model knows.",
+    "drift": "Recent cells look unlike those of the calibration. Has the stain changed?",
+    "magnification": "The magnification is not the usual one.",
+    "blur": "The picture is out of focus.",
+    "exposure": "The picture is too dark or too bright.",
+    "edge": "The edge of the frame cuts the cell.",
+    "overlap": "Another cell touches this one.",
+    "faint": "It is doubtful that this is a nucleated cell at all.",
+    "no_blast_class": "This station's model cannot recognise blasts.",
+    "after_sign_off": "It came after the case was signed off. Is it from the same slide?",
+}
+
+
+def rounded(value: float, places: int) -> float:
+    """Halves go up. Give it exact values only: 3.846 is 3.8, but by way of 3.85 it would be 3.9."""
+    return float(Decimal(repr(value)).quantize(Decimal(10) ** -places, ROUND_HALF_UP))
+
+
+def class_title(name: str) -> str:
+    return name.replace("_", " ").capitalize()
+
+
+def flag_name(flag: str) -> str:
+    name, _, side = flag.rpartition("_")
+    if side in ("high", "low"):
+        return f"{class_title(name)}s {side}"
+    return FLAGS.get(flag) or class_title(flag)

@@ -1,1 +1,0 @@
-"""Fitting the classifier to one laboratory, and measuring it on labelled images."""

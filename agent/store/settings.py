@@ -1,8 +1,0 @@
-from pydantic import PositiveFloat
-
-from agent.strict import StrictModel
-
-
-class RetentionSettings(StrictModel):
-    days: PositiveFloat = 90
-    max_mb: PositiveFloat = 10_000

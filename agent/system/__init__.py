@@ -1,0 +1,1 @@
+"""Threads, files and progress: what the operating system does for every layer."""

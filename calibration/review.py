@@ -1,0 +1,84 @@
+"""Step three of three: caution beyond the conformal sets, and the reasons for review.
+
+It only adds classes to a set, so it can only raise coverage.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibration.conformal import MondrianPredictor
+from calibration.ensemble import Prediction
+from calibration.novelty import MIN_CELLS
+
+PLAUSIBLE = 0.1  # the probability at which a class with no threshold of its own enters a set
+MAJORITY = 0.5
+# The shares of a label's own cells that may go to review on suspicion of a dangerous class.
+SUSPECTED_SHARE = 0.05
+ATYPICAL_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class ReviewPolicy:
+    # Both are (label, class). A class with no conformal threshold enters the set of a cell with
+    # that label at this probability by the shipped head, or beyond this novelty.
+    probability_threshold: np.ndarray
+    novelty_threshold: np.ndarray
+    labelled: np.ndarray  # for each class, whether the site labelled enough of it to check it
+
+    @classmethod
+    def default(cls, classes: int) -> "ReviewPolicy":
+        square = (classes, classes)
+        return cls(np.full(square, PLAUSIBLE), np.full(square, np.inf), np.zeros(classes, bool))
+
+    @classmethod
+    def fit(
+        cls, held_out: Prediction, labels: np.ndarray, dangerous: np.ndarray, labelled: np.ndarray
+    ) -> "ReviewPolicy":
+        """A class is suspected where the shipped head sees more of it than in the label's cells.
+
+        `dangerous` is (label, class), true where the class can pass for the label and must not.
+        There, so is any cell that is not typical of the label.
+        """
+        probability, novelty = np.full(dangerous.shape, MAJORITY), np.full(dangerous.shape, np.inf)
+        for label in np.flatnonzero(np.bincount(labels) >= MIN_CELLS):
+            own = held_out[labels == label]
+            unusual = np.quantile(own.shipped, 1 - SUSPECTED_SHARE, 0).clip(PLAUSIBLE, MAJORITY)
+            unseen = own.shipped.max(0).clip(min=MAJORITY)
+            probability[label] = np.where(dangerous[label], unusual, unseen)
+            typical = own.novelty[own.labels == label]
+            novelty[label, dangerous[label]] = (
+                np.quantile(typical, 1 - ATYPICAL_SHARE) if len(typical) else 0
+            )
+        probability = np.where(dangerous.any(0), probability.clip(max=MAJORITY), probability)
+        return cls(probability, novelty, labelled)
+
+    def widen(
+        self, sets: np.ndarray, prediction: Prediction, conformal: MondrianPredictor
+    ) -> np.ndarray:
+        probabilities, labels, alpha = prediction.probabilities, prediction.labels, conformal.alpha
+        suspected = (
+            (probabilities >= PLAUSIBLE)
+            | (prediction.shipped >= self.probability_threshold[labels])
+            | (prediction.novelty[:, None] > self.novelty_threshold[labels])
+        )
+        sets = sets | (suspected & ~conformal.has_threshold)
+        if conformal.scores.shares_patients:
+            # A few patients can all be easy, and set a threshold that the next one fails.
+            sets |= probabilities >= 2 * alpha
+        # A lone class other than the label must not pass for a confident answer.
+        sets[np.arange(len(sets)), labels] = sets.any(1)
+        # A person will look at an ambiguous cell anyway, so a further candidate costs no review.
+        return sets | ((sets.sum(1, keepdims=True) > 1) & (probabilities >= alpha))
+
+    def reasons(
+        self, sets: np.ndarray, prediction: Prediction, *, calibrated: bool
+    ) -> dict[str, np.ndarray]:
+        """For each reason for review, the cells that it applies to."""
+        sizes = sets.sum(1)
+        return {
+            "uncalibrated_class": ~self.labelled[prediction.labels] & calibrated,
+            "empty_set": sizes == 0,
+            "ambiguous": sizes > 1,
+            "unfamiliar": ~(prediction.novelty <= 1),
+        }

@@ -1,0 +1,1 @@
+"""Real brokers, browsers and stations, which tests and benchmarks both drive. It is not shipped."""

@@ -1,3 +1,0 @@
-from tests.support.broker import mosquitto
-
-__all__ = ["mosquitto"]

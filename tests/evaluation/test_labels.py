@@ -1,0 +1,170 @@
+import csv
+import io
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from agent.datasets.labels import read_labels
+from agent.errors import UserError
+from agent.models.classes import ALIASES, admits, recognise
+
+
+@pytest.fixture
+def table(tmp_path):
+    for name in "abc":
+        (tmp_path / f"{name}.jpg").write_text(name)
+
+    def write(text, encoding="utf-8"):
+        (tmp_path / "labels.csv").write_bytes(text.encode(encoding))
+        return tmp_path / "labels.csv"
+
+    return write
+
+
+def problem(source, **choice):
+    with pytest.raises(UserError) as caught:
+        read_labels(source, **choice)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("Neutrophils", "neutrophil"),
+        ("SNE", "neutrophil_segmented"),
+        ("NGS", "neutrophil_segmented"),
+        ("Band neutrophils", "neutrophil_band"),
+        ("Normoblast", "erythroblast"),
+        ("Lymphocyte, variant", "reactive_lymphocyte"),
+        (" SMUDGE CELLS ", "smudge"),
+        ("Blast, no lineage spec", "blast"),
+        ("Artifact", "artefact"),
+        ("EOS", "eosinophil"),
+        ("neutrophyl", None),
+        ("cells", None),
+    ],
+)
+def test_laboratory_names(text, name):
+    assert recognise(text) == name
+
+
+def test_no_alias_names_two_classes():
+    for name, aliases in ALIASES.items():
+        assert {recognise(alias) for alias in [name, *aliases.split(",")] if alias} == {name}
+
+
+def test_labels_sit_at_any_level():
+    assert admits("neutrophil", "neutrophil_band")
+    assert admits("myeloblast", "blast")
+    assert admits("leukocyte", "myelocyte")
+    assert not admits("leukocyte", "platelet")
+    assert not admits("neutrophil_band", "neutrophil_segmented")
+
+
+def test_a_spreadsheet_export(table):
+    text = (
+        "\ufeffsep=;\r\nDifferential, March;;\r\n\r\nFile name;LABEL;Patient ID;Notes\r\n"
+        "a.jpg;Lymphocyte, variant; P1 ;\r\n;;;\r\n.\\b.jpg;sne;p1;seen twice\r\n"
+    )
+    found = [(r.path.name, r.label, r.patient, r.row) for r in read_labels(table(text))]
+    assert found == [
+        ("a.jpg", "reactive_lymphocyte", "p1", 5),
+        ("b.jpg", "neutrophil_segmented", "p1", 7),
+    ]
+
+
+@settings(
+    max_examples=50,
+    deadline=None,
+    derandomize=True,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(
+    st.sampled_from(",;\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.permutations(range(3)),
+    st.text('ab,;"\n é', max_size=8),
+)
+def test_any_way_of_saving_reads_the_same(table, delimiter, quoting, order, note):
+    text = io.StringIO()
+    rows = [("path", "label", "note"), ("a.jpg", "Lymphocyte, variant", note)]
+    writer = csv.writer(text, delimiter=delimiter, quoting=quoting)
+    writer.writerows([row[column] for column in order] for row in rows)
+    [record] = read_labels(table(text.getvalue()))
+    assert (record.path.name, record.label) == ("a.jpg", "reactive_lymphocyte")
+
+
+def test_every_faulty_row_is_named_at_once(table):
+    message = problem(table("path,label\na.jpg,neutrofil\ngone.jpg,blast\nb.jpg,\n,blast\n"))
+    for expected in (
+        "2: unknown label 'neutrofil'",
+        "3: missing file",
+        "4: no label",
+        "5: no path",
+    ):
+        assert f"row {expected}" in message
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("", "no header row"),
+        ("path,label\n", "no labelled images"),
+        ("path,label,label\n", "2 columns could be the label"),
+        ("path,label,x0,y0\n", "x1, y1"),
+        ("path,label\na.jpg,Lymphocyte, variant\n", "row 2: more values"),
+        ('path,label,patient\na.jpg,blast,"p1\nb.jpg,blast,p2\n', "row 2"),
+        ("path,label,x0,y0,x1,y1\na.jpg,blast,9,9,1,1\n", "row 2: the box is empty"),
+        ("path,label,x0,y0,x1,y1\na.jpg,blast,1,1,nan,9\n", "row 2: x1 'nan'"),
+        ("path;label;x0;y0;x1;y1\na.jpg;blast;1;1;1,234;9\n", "ambiguous"),
+    ],
+)
+def test_a_table_that_cannot_be_read_says_why(table, text, expected):
+    assert expected in problem(table(text))
+
+
+def test_another_encoding_is_refused_with_the_remedy(table):
+    assert "CSV UTF-8" in problem(table("path,label\na.jpg,blast\n", "utf-16"))
+
+
+def test_boxes_and_empty_frames(table):
+    text = "path;x0;y0;x1;y1;label\na.jpg;1;2;30,5;40;blast\na.jpg;50;2;90;40;wbc\nb.jpg;;;;;\n"
+    assert [(record.label, record.box) for record in read_labels(table(text))] == [
+        ("blast", (1, 2, 30.5, 40)),
+        ("leukocyte", (50, 2, 90, 40)),
+        (None, None),
+    ]
+
+
+def test_split_and_site_choose_rows(table):
+    file = table("path,label,split,site\na.jpg,blast,Test,x\nb.jpg,blast,test,y\ngone,?,train,x\n")
+    assert [record.row for record in read_labels(file, split="TEST", site="y")] == [3]
+    assert "it has test, train" in problem(file, split="val")
+
+
+@pytest.mark.parametrize("second", ["a.jpg", "copy.jpg"])
+def test_one_image_on_both_sides_of_a_split_is_named(table, tmp_path, second):
+    (tmp_path / "copy.jpg").write_text("a")
+    file = table(f"path,label,split\na.jpg,blast,train\nb.jpg,blast,test\n{second},blast,test\n")
+    message = problem(file, split="test")
+    assert "row 4" in message and "row 2" in message and "row 3" not in message
+
+
+def test_a_repeated_cell_counts_once_unless_its_labels_conflict(table):
+    assert len(read_labels(table("path,label\na.jpg,blast\na.jpg,Blasts\n"))) == 1
+    assert "row 3" in problem(table("path,label\na.jpg,blast\na.jpg,monocyte\n"))
+
+
+def test_class_folders(tmp_path):
+    names = ["Blasts/P7/1.JPG", "Neutrophils/2.png", "Neutrophils/band/3.tif", "Odd one/4.jpg"]
+    for name in [*names, "Blasts/Thumbs.db", "Blasts/._1.jpg", ".trash/5.jpg", "notes.txt"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(name)
+    assert "unknown label 'Odd one'" in problem(tmp_path)
+    assert [(r.label, r.patient) for r in read_labels(tmp_path, extra_classes=["odd one"])] == [
+        ("blast", "p7"),
+        ("neutrophil", None),
+        ("neutrophil_band", None),
+        ("odd_one", None),
+    ]
