@@ -56,6 +56,9 @@ class Ensemble:
     masks: Sequence[np.ndarray] = field(repr=False)  # (passes, width) for each member
     pool_weight: np.ndarray = field(default_factory=lambda: np.zeros(1))  # for each head
     post_process: PostProcess = unchanged
+    # Classes that are no cell. Where the shipped head sees one, the fitted heads have no say: a
+    # site labels real cells, so they have never been shown a false detection.
+    non_cells: tuple[int, ...] = ()
 
     @property
     def fitted(self) -> slice:
@@ -75,12 +78,15 @@ class Ensemble:
         passes = self.merge.T @ softmax(np.ascontiguousarray(logits), axis=-2)
         means = passes.mean(-1, dtype=np.float64)
         means /= means.sum(-1, keepdims=True)
+        shipped = means[:, :, 0].mean(1)
+        rejected = (shipped.argmax(1)[:, None] == self.non_cells).any(1)
+        means[rejected] = means[rejected, :, :1]
         by_fold, weight = means[:, :, self.fitted].swapaxes(1, 2), self.pool_weight[self.fitted]
         members = by_fold.mean(1)
         return Prediction(
             members=self.post_process(members, inputs.added, weight.mean()),
             folds=self.post_process(by_fold, inputs.added, weight[:, None, None]).mean(2),
-            shipped=means[:, :, 0].mean(1),
+            shipped=shipped,
             raw=members.mean(1),
             pass_variance=passes[:, :, self.fitted].mean(2).var(-1).sum(-1).mean(1),
             novelty=np.zeros(len(inputs)),

@@ -43,13 +43,14 @@ class Model:
         conformal = self.conformal.at(alpha)
         return self.policy.widen(conformal.predict_set(prediction.folds), prediction, conformal)
 
-    # The keys are those of format 1.
+    # Stored calibrations and bundles hold these keys, so none may be renamed.
     def to_arrays(self) -> dict[str, np.ndarray]:
         heads, scores = self.ensemble.heads, self.conformal.scores
         return {
             **{f"weight.{member}": weight for member, weight in enumerate(heads.weights)},
             **{f"bias.{member}": bias for member, bias in enumerate(heads.biases)},
             "merge": self.ensemble.merge,
+            "non_cells": np.array(self.ensemble.non_cells, int),
             "trust": self.ensemble.pool_weight,
             **{f"held_out.{part.name}": getattr(scores, part.name) for part in fields(scores)},
             "alpha": np.array(self.conformal.alpha),
@@ -70,7 +71,13 @@ class Model:
             *(arrays[f"held_out.{part.name}"] for part in fields(CalibrationScores))
         )
         return Model(
-            replace(self.ensemble, heads=heads, merge=arrays["merge"], pool_weight=weight),
+            replace(
+                self.ensemble,
+                heads=heads,
+                merge=arrays["merge"],
+                pool_weight=weight,
+                non_cells=tuple(arrays.get("non_cells", ())),
+            ),
             MondrianPredictor(scores, float(arrays["alpha"])),
             ReviewPolicy(arrays["caution"], arrays["wariness"], arrays["labelled"]),
             Prototypes(arrays["centres"], arrays["reach"]),

@@ -112,7 +112,7 @@ class CaptureQueue:
                 heapq.heappush(self._timers, (queued.due, queued.path))
 
     def finish(self, queued: QueuedFile, recorded: str | None = None) -> None:
-        """`recorded` is the signature that the file index now holds; None for a file that has gone."""
+        """`recorded` is the signature in the file index, or None for a file that has gone."""
         with self._changed:
             if recorded is not None:
                 self._recorded[queued.path] = recorded

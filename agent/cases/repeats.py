@@ -5,15 +5,18 @@ how two fields might overlap; the whole overlap must then agree, and so must the
 """
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 
 import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from agent.vision.detector import FrameDetections
+from agent.vision.neighbours import near
 from agent.vision.scale import ratio
 
 # Lengths are in pixels of a view.
@@ -24,7 +27,8 @@ SLACK = 2  # samples by which two detections may differ on a cell's centre
 SEARCH = 4
 ANCHORS_KEPT = 600
 SHORTLIST = 12
-CANDIDATES = 4
+CANDIDATES = 4  # for each cell
+MOST_REGISTRATIONS = 48  # for each field; every one reads the whole overlap
 MIN_CONTRAST = 3.0  # grey levels; below this is noise
 MIN_EVIDENCE = 60  # landmark pixels in common: about two red cells
 CONTEXT_MATCH = 0.5
@@ -136,14 +140,18 @@ class RepeatIndex:
     def repeats(self, view: View) -> Repeats:
         earlier_ids: dict[int, str] = {}
         same_picture = False
-        registered = set()
-        for earlier, guess in self._candidates(view):
-            if earlier in registered or (shift := _register(view, earlier, guess)) is None:
+        registered: set[View] = set()
+        taken: set[str] = set()
+        best_first = sorted(self._candidates(view), key=lambda candidate: -candidate[0])
+        untried = (candidate for candidate in best_first if candidate[1] not in registered)
+        for _, earlier, guess in islice(untried, MOST_REGISTRATIONS):
+            if (shift := _register(view, earlier, guess)) is None:
                 continue
             registered.add(earlier)
             for index, other in _pair_cells(view, earlier, shift):
-                if earlier.ids[other] not in earlier_ids.values():
-                    earlier_ids.setdefault(index, earlier.ids[other])
+                if index not in earlier_ids and earlier.ids[other] not in taken:
+                    earlier_ids[index] = earlier.ids[other]
+                    taken.add(earlier.ids[other])
             # Views of one picture differ by a pixel when its scale was estimated differently.
             differences = [*shift, *np.subtract(view.grey.shape, earlier.grey.shape)]
             same_picture |= bool(np.abs(differences).max() <= 1)
@@ -155,8 +163,8 @@ class RepeatIndex:
                 return step
         return self._steps.setdefault(um_per_px, otherwise)
 
-    def _candidates(self, view: View) -> Iterator[tuple[View, np.ndarray]]:
-        """Earlier fields that this one may overlap, each with a rough shift."""
+    def _candidates(self, view: View) -> Iterator[tuple[float, View, np.ndarray]]:
+        """Earlier fields that this one may overlap, each with a score and a rough shift."""
         known = self._contexts[: len(self._anchors)]
         if not len(known):
             return
@@ -164,15 +172,15 @@ class RepeatIndex:
             contexts = view.contexts(anchor, SLACK)
             products = known @ contexts.T
             slots = np.argsort(-products.max(axis=1))[:SHORTLIST]
-            near = known[slots]
-            energy = (near**2 @ (contexts != 0).T) * ((near != 0) @ contexts.T**2)
+            shortlisted = known[slots]
+            energy = (shortlisted**2 @ (contexts != 0).T) * ((shortlisted != 0) @ contexts.T**2)
             scores = products[slots] / np.sqrt(energy + 1e-6)
             for rank in np.flatnonzero(scores.max(axis=1) > CONTEXT_MATCH)[:CANDIDATES]:
                 earlier, its_anchor = self._anchors[slots[rank]]
                 down, across = divmod(products[slots[rank]].argmax(), 2 * SLACK + 1)
                 displaced = anchor + 2 * (np.array([across, down]) - SLACK)
                 if earlier.step == view.step:
-                    yield earlier, np.rint(its_anchor - displaced).astype(int)
+                    yield scores[rank].max(), earlier, np.rint(its_anchor - displaced).astype(int)
 
 
 def _overlap(new: np.ndarray, old: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -204,14 +212,29 @@ def _register(view: View, earlier: View, guess: np.ndarray) -> np.ndarray | None
 
 def _pair_cells(view: View, earlier: View, shift: np.ndarray) -> Iterator[tuple[int, int]]:
     """Cells of two registered fields that lie on each other and look the same."""
-    gaps = np.linalg.norm(view.cells[:, None, :2] + shift - earlier.cells[:, :2], axis=2)
     new, old = _overlap(view.grey, earlier.grey, shift)
-    rows, columns = np.arange(new.shape[0])[:, None], np.arange(new.shape[1])
-    for index, other in enumerate(gaps.argmin(axis=1).tolist()):
+    places, earlier_places = view.cells[:, :2] + shift, earlier.cells[:, :2]
+    widest = max(view.cells[:, 2].max(), earlier.cells[:, 2].max())
+    back = _nearest(earlier_places, places, widest)
+    for index, other in _nearest(places, earlier_places, widest).items():
         radius = max(view.cells[index, 2], earlier.cells[other, 2])
-        if gaps[index, other] > radius or gaps[:, other].argmin() != index:
+        if back.get(other) != index or math.dist(places[index], earlier_places[other]) > radius:
             continue
         x, y = view.cells[index, :2] - np.maximum(0, -shift)
+        window = tuple(
+            slice(max(0, math.floor(middle - radius - 1)), max(0, math.ceil(middle + radius + 2)))
+            for middle in (y, x)
+        )
+        rows, columns = np.indices(new[window].shape)
+        rows, columns = rows + window[0].start, columns + window[1].start
         disc = (columns - x) ** 2 + (rows - y) ** 2 <= (radius + 1) ** 2
-        if disc.sum() > 9 and _correlation(new[disc], old[disc]) >= CELL_MATCH:
+        if disc.sum() > 9 and _correlation(new[window][disc], old[window][disc]) >= CELL_MATCH:
             yield index, other
+
+
+def _nearest(places: np.ndarray, others: np.ndarray, radius: float) -> dict[int, int]:
+    return {
+        index: close[np.linalg.norm(others[close] - places[index], axis=1).argmin()]
+        for index, close in enumerate(near(places, others, radius))
+        if close
+    }

@@ -1,6 +1,5 @@
 """The station's cases: their stored records, their completion and their messages."""
 
-import statistics
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -26,8 +25,6 @@ from agent.models.classes import REPORTED, reported_class
 from agent.store.database import Database
 from agent.store.messages import MessageStore, scope_of
 
-SCALES_KEPT = 25
-
 Completion = Literal["target", "idle", "request", "drain"]
 
 
@@ -39,7 +36,6 @@ class Case(BaseModel):
     tally: Tally = Field(default_factory=Tally)
     captures: int = 0
     rejected_captures: int = 0
-    scales: list[float] = []
     calibrated: frozenset[str] | None = None  # for every one of its cells
     verified_by: str = ""
     verified_at: str = ""
@@ -50,10 +46,6 @@ class Case(BaseModel):
     def fully_checked(self) -> bool:
         """Whether a person has confirmed or set the label of every counted cell."""
         return self.tally.labels.total() > 0 and self.tally.confirmed == self.tally.labels
-
-    def note_scale(self, um_per_px: float | None) -> None:
-        if um_per_px is not None:
-            self.scales = [*self.scales, um_per_px][-SCALES_KEPT:]
 
     def note_calibration(self, classes: Iterable[str]) -> None:
         these = frozenset(map(reported_class, classes))
@@ -127,10 +119,6 @@ class CaseStore:
             self.edit(cell.case_id).tally.add(cell)
         self._message_store.append(cell, scope, image=image)
 
-    def usual_scale(self, case_id: str | None) -> float | None:
-        case = self.find(case_id) if case_id is not None else None
-        return statistics.median(case.scales) if case and case.scales else None
-
     def open_cases(self, untouched_since: float = float("inf")) -> list[str]:
         rows = self._database.execute(
             "SELECT case_id FROM cases WHERE state = 'open' AND touched <= ?", (untouched_since,)
@@ -148,7 +136,7 @@ class CaseStore:
         erythroblasts = differential.per_100(differential.counts["erythroblast"])
         message = CaseMessage(
             **self._origin.envelope(self._origin.make_id("case", case.case_id, str(case.revision))),
-            **case.model_dump(exclude={"tally", "scales", "calibrated"}),
+            **case.model_dump(exclude={"tally", "calibrated"}),
             **differential.percentages(),  # type: ignore[arg-type]
             fully_checked=case.fully_checked,
             target_count=settings.target_count,

@@ -1,4 +1,4 @@
-"""Handling requests from the `command` topic. Each gets one reply, and is carried out at most once."""
+"""Handling requests from the `command` topic. Each gets one reply, and acts at most once."""
 
 import logging
 from collections.abc import Iterator

@@ -33,6 +33,7 @@ from agent.store.file_index import FileIndex
 from agent.store.messages import MessageStore
 from agent.store.outbox import Outbox
 from agent.store.retention import forget_files, prune
+from agent.store.scales import ScaleStore
 from agent.system.parallel import core_count
 from agent.system.supervision import ThreadSupervisor, join_all, notify_systemd
 
@@ -67,22 +68,25 @@ class Daemon:
             Outbox(database),
         )
         self._case_store = case_store = CaseStore(database, message_store, config)
+        self._scales = ScaleStore(database)
         self._crash_counts = count_crashes(database, pipeline)
         self._capture_queue = CaptureQueue(file_index.signatures(), self._crash_counts)
         self._watcher = Watcher(folder, self._capture_queue, config.captures)
-        self._refreshing = threading.Lock()
+        self._refreshing, self._rescaling = threading.Lock(), threading.Lock()
         self._worker = CaptureWorker(
             root=folder,
             config=config,
             pipeline=pipeline,
             capture_queue=self._capture_queue,
             file_index=file_index,
-            case_store=case_store,
+            scales=self._scales,
             namer=CaseNamer(config.cases),
             crash_counts=self._crash_counts,
             refreshing=self._refreshing,
         )
-        self._recorder = Recorder(config, pipeline, file_index, message_store, case_store)
+        self._recorder = Recorder(
+            config, pipeline, file_index, message_store, case_store, self._scales
+        )
         commands = Commands(config, message_store, outbox, case_store)
         self.reporter = Reporter(
             config, database, pipeline, self._capture_queue, self._watcher, commands, connector
@@ -122,7 +126,7 @@ class Daemon:
     def drain(self) -> None:
         """Analyse all that is in the folder, complete its cases, and wait for the broker."""
         self._watcher.sweep()
-        while len(self._capture_queue):
+        while self._queue_rescaling():
             if self._pause(0.01):
                 return
         self._complete(self._case_store.open_cases(), "drain")
@@ -216,11 +220,21 @@ class Daemon:
     def _tick(self) -> None:
         with self._refreshing:
             self._pipeline.refresh()
+        if self._watcher.has_swept:
+            self._queue_rescaling()
         # A case is not idle while its captures may be in the queue.
         if self._watcher.has_swept and not self._capture_queue.has_queue:
             idle = self._case_store.open_cases(time.time() - self._config.cases.idle_s)
             self._complete(idle, "idle")
         self.reporter.save()
+
+    def _queue_rescaling(self) -> bool:
+        """When idle, queue the captures whose borrowed scale has changed. True unless idle."""
+        with self._rescaling:
+            if not len(self._capture_queue):
+                for path in self._scales.take_stale():
+                    self._capture_queue.announced(path)
+            return len(self._capture_queue) > 0
 
     def _complete(self, case_ids: list[str], by: Completion) -> None:
         if case_ids:

@@ -2,6 +2,9 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from agent.capture.reading import continues
 from agent.cases.differential import percent_interval
@@ -10,11 +13,13 @@ from agent.cases.store import CaseStore
 from agent.config import Config
 from agent.daemon.worker import CaptureResult
 from agent.inference.cell_messages import cell_id, cell_message
-from agent.inference.pipeline import Pipeline
+from agent.inference.pipeline import Cell, Pipeline
 from agent.messages.schema import CaptureMessage, CaseMessage, CellMessage, StationId
 from agent.models.classes import reported_class
 from agent.store.file_index import CaptureEntry, FileIndex
 from agent.store.messages import MessageStore
+from agent.store.scales import ScaleStore
+from agent.vision.neighbours import near
 
 REPEAT_INDEXES_KEPT = 8
 PARTLY_BLANK = "part of the image is blank, so the file may be unfinished"
@@ -28,6 +33,7 @@ class Recorder:
         file_index: FileIndex,
         message_store: MessageStore,
         case_store: CaseStore,
+        scales: ScaleStore,
     ) -> None:
         self._merge_repeats = config.cases.merge_repeats
         self._origin = StationId(config.site, config.station)
@@ -35,6 +41,7 @@ class Recorder:
         self._file_index = file_index
         self._message_store = message_store
         self._case_store = case_store
+        self._scales = scales
         self._repeat_indexes: OrderedDict[str, RepeatIndex] = OrderedDict()
         knows_blasts = "blast" in map(reported_class, pipeline.bundle.manifest.classes)
         self._standing_reasons = () if knows_blasts else ("no_blast_class",)
@@ -42,6 +49,7 @@ class Recorder:
     def warm_up(self) -> None:
         """Load what the start left out, so that the first capture does not wait for it."""
         percent_interval(1, 2)
+        near(np.zeros((2, 2)), np.zeros((2, 2)), 1)
         for message in (CellMessage, CaptureMessage, CaseMessage):
             message.model_rebuild()
 
@@ -60,6 +68,8 @@ class Recorder:
         path, name = capture_result.queued.path, capture_result.name
         latest = self._file_index.latest(path)
         if latest and _is_no_news(capture_result, latest):
+            if capture_result.result:
+                latest = self._record_rescaled(capture_result, latest)
             self._file_index.enter(path, capture_result.signature, latest)
             return None
         replaced = latest if latest and _replaces(capture_result, latest) else None
@@ -111,23 +121,13 @@ class Recorder:
         reasons = self._standing_reasons + ("after_sign_off",) * held
         repeats, ids = self._identify(capture_result, capture.id)
         for index, cell in enumerate(cells):
-            message = cell_message(
-                cell,
-                self._pipeline,
-                self._origin,
-                identity=ids[index],
-                capture_id=capture.id,
-                capture=capture.capture,
-                case_id=capture.case_id,
-                more_reasons=reasons,
-            )
+            message = self._cell_message(cell, ids[index], capture, reasons)
             message.standing = "held" if held else "counted"
             if index in repeats.earlier_ids:
                 earlier = self._message_store.find(CellMessage, message.id)
                 if held or not earlier or not _is_better_view(message, earlier):
                     continue
-            image = capture_result.images[index] if capture_result.images else None
-            self._case_store.put_cell(message, capture_result.scope, image)
+            self._case_store.put_cell(message, capture_result.scope, capture_result.image(index))
         capture.repeats = len(repeats.earlier_ids)
         capture.cells = len(cells) - capture.repeats
         capture.um_per_px = detected.um_per_px
@@ -139,10 +139,49 @@ class Recorder:
         if repeats.same_picture:
             capture.status, notes = "duplicate", ["the same field as an earlier capture"]
         capture.reason = "; ".join(note for note in notes if note)
-        if case:
-            case.note_scale(detected.measured_um_per_px)
-            if cells:
-                case.note_calibration(capture_result.calibrated)
+        if detected.scale_source == "measured":
+            self._scales.add_measured(capture.id, capture_result.scope, detected.um_per_px)
+        elif cells and detected.scale_is_provisional:
+            self._scales.add_unmeasured(
+                capture.id, capture_result.scope, capture_result.offered_scale, ids
+            )
+        if case and cells:
+            case.note_calibration(capture_result.calibrated)
+
+    def _record_rescaled(self, capture_result: CaptureResult, entry: CaptureEntry) -> CaptureEntry:
+        """The same cells, cut at the scale now known. What a person has decided stands."""
+        assert capture_result.result is not None
+        detected, cells = capture_result.result.detected, capture_result.result.cells
+        capture = self._message_store.find(CaptureMessage, entry.id)
+        if capture is None or not (ids := self._scales.unsettled_cells(entry.id)):
+            return entry
+        self._scales.add_unmeasured(entry.id, entry.scope, capture_result.offered_scale, ids)
+        case = self._case_store.find(capture.case_id) if capture.case_id is not None else None
+        if detected.um_per_px == capture.um_per_px or (case and case.state == "verified"):
+            return entry
+        for index, identity in enumerate(ids[: len(cells)]):
+            message = self._cell_message(cells[index], identity, capture, self._standing_reasons)
+            earlier = self._message_store.find(CellMessage, identity)
+            if earlier and _is_same_untouched_cell(message, earlier):
+                self._case_store.put_cell(message, entry.scope, capture_result.image(index))
+        change = {"um_per_px": detected.um_per_px, "revision": capture.revision + 1}
+        revised = capture.model_copy(update=change | self._origin.envelope(capture.id))
+        self._message_store.append(revised, entry.scope)
+        return replace(entry, revision=revised.revision)
+
+    def _cell_message(
+        self, cell: Cell, identity: str, capture: CaptureMessage, reasons: tuple[str, ...]
+    ) -> CellMessage:
+        return cell_message(
+            cell,
+            self._pipeline,
+            self._origin,
+            identity=identity,
+            capture_id=capture.id,
+            capture=capture.capture,
+            case_id=capture.case_id,
+            more_reasons=reasons,
+        )
 
     def _identify(
         self, capture_result: CaptureResult, capture_id: str
@@ -210,12 +249,24 @@ def _replaces(capture_result: CaptureResult, latest: CaptureEntry) -> bool:
     return latest.status == "rejected" or continues(latest.bands, capture_result.bands)
 
 
+def _is_same_untouched_cell(new: CellMessage, earlier: CellMessage) -> bool:
+    in_place = (earlier.capture_id, earlier.x, earlier.y) == (new.capture_id, new.x, new.y)
+    return in_place and earlier.standing == "counted" and earlier.reviewed_by is None
+
+
 def _is_better_view(new: CellMessage, earlier: CellMessage) -> bool:
     """A second view never hides a blast, nor overrules a person."""
 
-    def rank(cell: CellMessage) -> tuple[bool, ...]:
+    def rank(cell: CellMessage) -> tuple[float, ...]:
         classes = [reported_class(name) for name in (cell.label, *cell.prediction_set)]
         reasons = cell.review_reasons
-        return classes[0] == "blast", "blast" in classes, "edge" not in reasons, not reasons
+        # Confidence breaks ties, so that the order of the views does not.
+        return (
+            classes[0] == "blast",
+            "blast" in classes,
+            "edge" not in reasons,
+            not reasons,
+            cell.confidence,
+        )
 
     return earlier.reviewed_by is None and rank(new) > rank(earlier)

@@ -12,7 +12,6 @@ import simplejpeg
 from agent.capture.queue import CaptureQueue, QueuedFile
 from agent.capture.reading import open_below, signature, written_bands
 from agent.cases.naming import CaptureName, CaseNamer
-from agent.cases.store import CaseStore
 from agent.config import Config
 from agent.daemon.crashes import MAX_CRASHES, InFlightMarker
 from agent.errors import UnreadableImage, UserError
@@ -21,6 +20,7 @@ from agent.inference.pipeline import FrameResult, Pipeline
 from agent.models.backend import BackendFault
 from agent.store.file_index import FileIndex
 from agent.store.messages import scope_of
+from agent.store.scales import ScaleStore
 from agent.vision.detector import FrameDetections
 from agent.vision.formats import IncompleteImage
 from agent.vision.frame import Frame, digest, read_picture
@@ -45,6 +45,10 @@ class CaptureResult:
     partly_blank: bool = False
     images: list[bytes] = field(default_factory=list)
     calibrated: frozenset[str] = frozenset()
+    offered_scale: float | None = None  # for a frame that could not be measured
+
+    def image(self, index: int) -> bytes | None:
+        return self.images[index] if self.images else None
 
     @property
     def scope(self) -> str:
@@ -63,7 +67,7 @@ class CaptureWorker:
     pipeline: Pipeline
     capture_queue: CaptureQueue
     file_index: FileIndex
-    case_store: CaseStore
+    scales: ScaleStore
     namer: CaseNamer
     crash_counts: dict[str, int]
     refreshing: threading.Lock
@@ -142,7 +146,7 @@ class CaptureWorker:
     def _is_known(self, outcome: CaptureResult) -> bool:
         latest = self.file_index.latest(outcome.queued.path)
         if latest and latest.status != "rejected" and latest.digest == outcome.digest:
-            return True
+            return not self.scales.unsettled_cells(latest.id)
         return self.file_index.original(outcome.scope, outcome.digest) is not None
 
     def _detect(self, outcome: CaptureResult, frame: Frame) -> None:
@@ -151,8 +155,12 @@ class CaptureWorker:
             self._wait_for_more(outcome.queued)
             if not frame.pixels().any():
                 raise UnreadableImage("the image is empty: all its pixels are zero")
-        usual = self.case_store.usual_scale(outcome.name.case_id)
-        outcome.detected = self.pipeline.detect(frame, usual_um_per_px=usual)
+
+        def known_scale() -> float | None:
+            outcome.offered_scale = self.scales.known(outcome.scope)
+            return outcome.offered_scale
+
+        outcome.detected = self.pipeline.detect(frame, fallback=known_scale)
         outcome.size = frame.width, frame.height
         outcome.bands = written_bands(frame)
 

@@ -7,7 +7,7 @@ from typing import Literal
 from agent.cases.differential import percent_interval
 from agent.messages.schema import LEUKOCYTES, CaptureMessage, CaseMessage, CellMessage, StationId
 from agent.messages.wording import flag_name, rounded
-from agent.models.classes import reported_class
+from agent.models.classes import NON_CELLS, reported_class
 
 # LOINC's method-less codes, since a count that a model made is not a manual one.
 PANEL = "69738-3", "Differential panel, method unspecified - Blood"
@@ -78,7 +78,7 @@ class CaseRecord:
         case = self.case
         counts = dict.fromkeys([*LEUKOCYTES, "erythroblast"], 0)
         for label, count in case.counts.items():
-            if count and label not in ("platelet", "artefact"):
+            if count and label not in NON_CELLS:
                 counts[reported_class(label)] = counts.get(reported_class(label), 0) + count
         shares = []
         for name, count in counts.items():

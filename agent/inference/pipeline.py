@@ -22,7 +22,7 @@ from agent.models.heads import Embedder
 from agent.models.outputs import NetworkOutputs
 from agent.models.prediction import CellPrediction
 from agent.models.selection import open_backend
-from agent.vision.detector import CellDetector, Detection, FrameDetections
+from agent.vision.detector import CellDetector, Detection, Fallback, FrameDetections
 from agent.vision.frame import Frame
 
 _RETRY = "/"  # equals no calibration's id
@@ -82,25 +82,28 @@ class Pipeline:
         *,
         centres: list[tuple[float, float]] | None = None,
         usual_um_per_px: float | None = None,
+        fallback: Fallback | None = None,
     ) -> FrameResult:
         """Classify the cells at `centres`, or else all that the finder sees.
 
-        `usual_um_per_px` is the scale of the case's earlier frames; a calibration's scale takes its
-        place. It is kept unless this frame is plainly at another magnification.
+        `usual_um_per_px` stands in for a calibration's scale, where none is in force. It is kept
+        unless this frame is plainly at another magnification.
         """
-        return self.classify([self.detect(frame, centres, usual_um_per_px)])[0]
+        return self.classify([self.detect(frame, centres, usual_um_per_px, fallback)])[0]
 
     def detect(
         self,
         frame: Frame,
         centres: list[tuple[float, float]] | None = None,
         usual_um_per_px: float | None = None,
+        fallback: Fallback | None = None,
     ) -> FrameDetections:
         """The first half of `analyse`: the frame's crops."""
         return self.detector(
             frame,
             um_per_px=self.config.um_per_px,
             usual_um_per_px=self.calibration_state.um_per_px or usual_um_per_px,
+            fallback=fallback,
             centres=centres,
         )
 
@@ -220,7 +223,8 @@ def _without_false_detections(result: FrameResult) -> FrameResult:
     real = [
         "faint" not in c.detection.faults or c.prediction.label != "artefact" for c in result.cells
     ]
-    if all(real):
+    # A frame that may be cut again at another scale keeps its cells, whatever they are called.
+    if all(real) or result.detected.scale_is_provisional:
         return result
     cells = tuple(compress(result.cells, real))
     detected = replace(result.detected, detections=tuple(cell.detection for cell in cells))

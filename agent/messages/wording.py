@@ -17,6 +17,7 @@ REASONS = {
     "unfamiliar": "It looks unlike the cells of this class that the model knows.",
     "drift": "Recent cells look unlike those of the calibration. Has the stain changed?",
     "magnification": "The magnification is not the usual one.",
+    "unknown_scale": "Too few red cells show the scale, so the cell's size may be misjudged.",
     "blur": "The picture is out of focus.",
     "exposure": "The picture is too dark or too bright.",
     "edge": "The edge of the frame cuts the cell.",

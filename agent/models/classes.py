@@ -14,6 +14,7 @@ PARENTS = {
     "monoblast": "blast",
 }
 UNCOUNTED = ("platelet", "smudge", "artefact")
+NON_CELLS = ("platelet", "artefact")  # what has no nucleus, and never had
 IMMATURE = ("blast", "immature_granulocyte", "erythroblast")
 REPORTED = (
     "neutrophil",

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from agent.models.bundle import Bundle
-from agent.models.classes import REPORTED, reported_class
+from agent.models.classes import NON_CELLS, REPORTED, reported_class
 from agent.models.heads import dropout_masks
 from agent.models.layers import read_layers
 from agent.models.outputs import NetworkOutputs
@@ -56,7 +56,8 @@ class Classifier:
             [layer.bias[None] for layer in layers.values()],
         )
         merge = (np.array(names)[:, None] == np.array(classes)).astype(np.float32)
-        model = Model.plain(Ensemble(head * (1 / temperature), merge, masks))
+        non_cells = tuple(index for index, name in enumerate(classes) if name in NON_CELLS)
+        model = Model.plain(Ensemble(head * (1 / temperature), merge, masks, non_cells=non_cells))
         return cls(classes, tuple(layers), model).with_post_processors(declared_by(bundle, classes))
 
     @classmethod

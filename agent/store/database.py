@@ -89,6 +89,24 @@ MIGRATIONS = [
     );
     CREATE INDEX views_by_scope ON views (scope);
     """,
+    """
+    CREATE TABLE scales (
+        capture_id TEXT PRIMARY KEY,
+        scope TEXT NOT NULL,
+        measured REAL,
+        offered REAL,
+        cell_ids TEXT NOT NULL,
+        settled INTEGER NOT NULL
+    );
+    CREATE INDEX scales_by_scope ON scales (scope, measured);
+    CREATE INDEX scales_by_size ON scales (measured);
+    CREATE INDEX scales_unsettled ON scales (capture_id) WHERE NOT settled;
+
+    INSERT INTO scales
+    SELECT 'case:' || case_id || '/' || scale.key, 'case:' || case_id, scale.value, NULL, '[]', TRUE
+    FROM cases, json_each(record, '$.scales') AS scale
+    WHERE 'case:' || case_id IN (SELECT scope FROM messages);
+    """,
 ]
 
 

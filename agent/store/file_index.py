@@ -58,7 +58,7 @@ class FileIndex:
         self._database.execute("DELETE FROM strikes WHERE path = ?", (stored,))
 
     def record_crash(self, paths: list[str]) -> dict[str, int]:
-        """Note that these files were in flight when the process died. Returns every file's count."""
+        """These files were in flight when the process died. Returns every file's count."""
         self._database.execute_many(
             "INSERT INTO strikes VALUES (?, 1) ON CONFLICT (path) DO UPDATE SET count = count + 1",
             [(os.fsencode(path),) for path in paths],

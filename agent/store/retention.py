@@ -36,6 +36,7 @@ def prune(database: Database, settings: RetentionSettings, now: float) -> Iterat
             if still.fetchall() == [(scope, latest)]:
                 database.execute("DELETE FROM messages WHERE scope = ?", (scope,))
                 database.execute("DELETE FROM views WHERE scope = ?", (scope,))
+                database.execute("DELETE FROM scales WHERE scope = ?", (scope,))
                 if scope.startswith("case:"):
                     case_id = scope.removeprefix("case:")
                     database.execute("DELETE FROM verified_labels WHERE case_id = ?", (case_id,))

@@ -1,6 +1,8 @@
 """Everything that is learnt of a frame before classification."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
@@ -9,12 +11,18 @@ from agent.models.bundle import Bundle
 from agent.vision.crop import cut_square
 from agent.vision.finder import Finder
 from agent.vision.frame import Frame
+from agent.vision.neighbours import near
 from agent.vision.quality import Fault, crop_faults, overlaps, why_no_smear
-from agent.vision.scale import find_scale, first_guess
+from agent.vision.scale import ScaledFrame, find_scale, first_guess, ratio
 
 TYPICAL_CELL_UM = 12
 GUESS_MARGIN = 1.5
 SURE_SCORE = 0.45
+ROUGH_SCALE_RATIO = 1.6  # white cells alone can be this far out; beyond it, the objective differs
+
+# Gives a scale from other frames. It is asked only for a frame with too few red cells to measure.
+Fallback = Callable[[], float | None]
+ScaleSource = Literal["given", "measured", "borrowed", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -31,10 +39,15 @@ class Detection:
 @dataclass(frozen=True)
 class FrameDetections:
     um_per_px: float  # the scale at which the crops were cut
+    scale_source: ScaleSource
     measured_um_per_px: float | None  # from this frame's red cells; None where they say too little
     overview: np.ndarray = field(repr=False)  # the whole frame, RGB, at about 0.6 µm a pixel
     detections: tuple[Detection, ...] = ()
     problem: str | None = None  # why this is no blood smear
+
+    @property
+    def scale_is_provisional(self) -> bool:
+        return self.scale_source in ("borrowed", "unknown")
 
 
 class CellDetector:
@@ -49,52 +62,78 @@ class CellDetector:
         *,
         um_per_px: float | None = None,
         usual_um_per_px: float | None = None,
+        fallback: Fallback | None = None,
         centres: list[tuple[float, float]] | None = None,
     ) -> FrameDetections:
-        """`um_per_px` is always obeyed; `usual_um_per_px` unless the frame contradicts it."""
+        """`um_per_px` is always obeyed; `usual_um_per_px` unless the frame contradicts it.
+
+        `fallback` changes only the crops, never which cells are found.
+        """
         expected = um_per_px or usual_um_per_px
         # Decoding first for the crops lets the finder's smaller picture come from the same pixels.
         frame.pixels((expected or GUESS_MARGIN * first_guess(frame)) / self._crop_um_per_px)
         scaled = find_scale(frame, self._finder, expected)
         changed = expected is not None and scaled.assumed != expected
-        scale = um_per_px or (expected if expected and not changed else scaled.measured)
+        given = um_per_px or (None if changed else expected)
         if not scaled.is_smear:
+            problem = why_no_smear(scaled.overview)
             return FrameDetections(
-                scale, None, scaled.overview, problem=why_no_smear(scaled.overview)
+                given or scaled.measured, "unknown", None, scaled.overview, (), problem
             )
 
+        scale, source = _choose_scale(scaled, given, fallback)
         found = scaled.output.cells() / (*scaled.zoom, scaled.zoom.mean(), 1)
         found[:, :2] = found[:, :2].clip(0, (frame.width - 1, frame.height - 1))
-        places = found[:, [0, 1, 3]].tolist() if centres is None else [(*c, 1) for c in centres]
+        places = found[:, [0, 1, 3]] if centres is None else np.array([(*c, 1) for c in centres])
+        places = places.reshape(-1, 3)
+        widest = found[:, 2].max(initial=TYPICAL_CELL_UM / scale)
         detections = []
-        for x, y, score in places:
-            doubts: dict[Fault, bool] = {"faint": score < SURE_SCORE, "magnification": changed}
-            detections.append(self._sight(frame, x, y, scale, found, doubts))
-        return FrameDetections(
-            scale, scaled.measured if scaled.trusted else None, scaled.overview, tuple(detections)
-        )
+        for (x, y, score), others in zip(
+            places.tolist(), near(places[:, :2], found[:, :2], widest), strict=True
+        ):
+            doubts: dict[Fault, bool] = {
+                "faint": score < SURE_SCORE,
+                "magnification": changed,
+                "unknown_scale": source == "unknown",
+            }
+            detections.append(self._cut(frame, x, y, scale, found[others], doubts))
+        measured = scaled.measured if scaled.trusted else None
+        return FrameDetections(scale, source, measured, scaled.overview, tuple(detections))
 
-    def _sight(
+    def _cut(
         self,
         frame: Frame,
         x: float,
         y: float,
         scale: float,
-        found: np.ndarray,
+        nearby: np.ndarray,
         doubts: dict[Fault, bool],
     ) -> Detection:
-        distances = np.hypot(found[:, 0] - x, found[:, 1] - y)
+        distances = np.hypot(nearby[:, 0] - x, nearby[:, 1] - y)
         diameter = TYPICAL_CELL_UM / scale
-        if (distances < found[:, 2] / 2).any():
-            diameter = float(found[distances.argmin(), 2])
-            found = np.delete(found, distances.argmin(), axis=0)
+        if (distances < nearby[:, 2] / 2).any():
+            diameter = float(nearby[distances.argmin(), 2])
+            nearby = np.delete(nearby, distances.argmin(), axis=0)
 
         crop = cut_cell(frame, x, y, self._crop_um / scale, self._input_px)
         faults = crop_faults(crop, diameter * scale / self._crop_um_per_px, self._crop_um_per_px)
-        if overlaps(x, y, diameter, found[found[:, 3] >= SURE_SCORE]):
+        if overlaps(x, y, diameter, nearby[nearby[:, 3] >= SURE_SCORE]):
             faults.append("overlap")
         faults += [doubt for doubt, present in doubts.items() if present]
         return Detection(x, y, diameter, crop, tuple(faults))
+
+
+def _choose_scale(
+    scaled: ScaledFrame, given: float | None, fallback: Fallback | None
+) -> tuple[float, ScaleSource]:
+    if given:
+        return given, "given"
+    if scaled.trusted:
+        return scaled.measured, "measured"
+    known = fallback() if fallback else None
+    if known and ratio(known, scaled.measured) < ROUGH_SCALE_RATIO:
+        return known, "borrowed"
+    return scaled.measured, "unknown"
 
 
 def cut_cell(frame: Frame, x: float, y: float, side: float, size: int) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 
 from agent.models.backend import Backend
 from agent.models.bundle import FINDER, Bundle
+from agent.vision.neighbours import near
 
 UM_PER_PX = 0.6  # the scale at which the network finds cells; it measures scale at any other
 STRIDE = 4
@@ -58,11 +59,13 @@ class FinderOutput:
         at = self.maps[:, rows, columns]
         x, y = (columns + 0.5 + at[OFFSET_X]) * STRIDE, (rows + 0.5 + at[OFFSET_Y]) * STRIDE
         diameter, score = TYPICAL_DIAMETER_PX * np.exp(at[DIAMETER]), 1 / (1 + np.exp(-at[CENTRE]))
-        kept = np.ones(len(x), bool)
-        for best in np.argsort(-score, kind="stable"):
+        places, kept = np.stack([x, y], axis=1), np.ones(len(x), bool)
+        neighbours = near(places, places, SAME_CELL * diameter.max(initial=0))
+        for best in np.argsort(-score, kind="stable"):  # non-maximum suppression
             if kept[best]:
-                radius = SAME_CELL * np.maximum(diameter, diameter[best])
-                kept &= np.hypot(x - x[best], y - y[best]) > radius
+                others = neighbours[best]
+                radius = SAME_CELL * np.maximum(diameter[others], diameter[best])
+                kept[others] &= np.hypot(*(places[others] - places[best]).T) > radius
                 kept[best] = True
         return np.stack([x, y, diameter, score], axis=1)[kept]
 

@@ -5,7 +5,7 @@ from typing import Literal
 import cv2
 import numpy as np
 
-Fault = Literal["blur", "exposure", "edge", "overlap", "faint", "magnification"]
+Fault = Literal["blur", "exposure", "edge", "overlap", "faint", "magnification", "unknown_scale"]
 
 DARKEST_BACKGROUND = 60
 MIN_SHARPNESS = 0.24

@@ -1,5 +1,8 @@
 """Each format, read back by a library that shares no code with the writer."""
 
+from agent.dashboard.records import dashboard_records
+from agent.export.stored import station_records
+from agent.store.database import Database
 import csv
 import io
 import json
@@ -25,8 +28,13 @@ LABELS = ["blast", "neutrophil", "neutrophil_band", "lymphocyte", "erythroblast"
 AWKWARD = '=1+1;@SUM(A1)|^~\\&<script>"Ünï"\r\nOBX|9\x01'
 
 
-def exported(config, form, **filters):
-    with stored_cases(config, **filters) as records:
+def exported(config, form, *, central=False, **filters):
+    source = (
+        (DashboardDatabase(dashboard_folder(config.state)), dashboard_records)
+        if central
+        else (Database(config.state), station_records)
+    )
+    with stored_cases(config, *source, **filters) as records:
         return b"".join(FORMATS[form].write(records)).decode("utf-8-sig")
 
 
@@ -129,10 +137,10 @@ def test_a_dashboard_exports_what_the_station_does(bench, board, tmp_path):
     board.start()
     for form in FORMATS:
         own = exported(bench.config, form)
-        assert exported(central, form, case_id="A", station="north/bench-1") == own
+        assert exported(central, form, central=True, case_id="A", station="north/bench-1") == own
         assert board.fetch(f"api/cases/1/{form}")[2].decode("utf-8-sig") == own
     with pytest.raises(UserError, match="several stations"):
-        exported(central, "csv", case_id="A")
+        exported(central, "csv", central=True, case_id="A")
 
 
 def test_the_command(bench, agent, tmp_path):

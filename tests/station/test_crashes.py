@@ -19,12 +19,12 @@ def on_poison(action):
 import os, signal, time
 from agent.models.backend import BackendFault
 from agent.inference.pipeline import Pipeline
-look = Pipeline.look
+detect = Pipeline.detect
 def planted(self, frame, **options):
     if frame.width == {POISON_WIDTH}:
         {action}
-    return look(self, frame, **options)
-Pipeline.look = planted
+    return detect(self, frame, **options)
+Pipeline.detect = planted
 """
 
 
@@ -60,7 +60,7 @@ def test_a_dead_or_stuck_thread_ends_the_process_and_loses_nothing(poisoned, hea
     assert [capture["status"] for capture in heard.catch_up().captures()] == ["done"] * 4
 
 
-def test_sigterm_finishes_the_capture_in_hand(poisoned, heard):
+def test_sigterm_finishes_the_capture_in_flight(poisoned, heard):
     prelude = on_poison("os.kill(os.getpid(), signal.SIGTERM); time.sleep(1.5)")
     assert poisoned.spawn(prelude=prelude).wait(90) == 0
     heard.wait_for("capture", capture="A/0.png", status="done")
@@ -107,16 +107,16 @@ def test_a_network_that_fails_on_one_frame_of_a_batch_rejects_only_that_one(pois
     prelude = f"""
 from agent.models.backend import NonFiniteOutput
 from agent.inference.pipeline import Pipeline
-look, judge, poison = Pipeline.look, Pipeline.judge, []
+detect, classify, poison = Pipeline.detect, Pipeline.classify, []
 def noting(self, frame, **options):
-    survey = look(self, frame, **options)
-    poison.extend([survey] * (frame.width == {POISON_WIDTH}))
-    return survey
-def failing(self, surveys):
-    if any(survey is bad for survey in surveys for bad in poison):
+    detected = detect(self, frame, **options)
+    poison.extend([detected] * (frame.width == {POISON_WIDTH}))
+    return detected
+def failing(self, frames):
+    if any(detected is bad for detected in frames for bad in poison):
         raise NonFiniteOutput("overflow")
-    return judge(self, surveys)
-Pipeline.look, Pipeline.judge = noting, failing
+    return classify(self, frames)
+Pipeline.detect, Pipeline.classify = noting, failing
 """
     poisoned.configure(captures={"workers": 1, "quiet_s": 0.001}).once(prelude=prelude)
     statuses = {c["capture"]: c["status"] for c in heard.catch_up().captures()}
