@@ -111,7 +111,9 @@ def figures(slides):
     }
     for name in slides[0].errors:
         errors = [slide.errors[name] for slide in slides]
-        rows[f"{name}: mean error (absolute)"] = f"{mean(errors):+.1f} ({mean(map(abs, errors)):.1f})"
+        rows[f"{name}: mean error (absolute)"] = (
+            f"{mean(errors):+.1f} ({mean(map(abs, errors)):.1f})"
+        )
     for flag in ALARMS:
         values = Counter(slide.case.flags[flag] for slide in slides)
         rows[f"`{flag}`"] = ", ".join(f"{n} {value}" for value, n in sorted(values.items()))

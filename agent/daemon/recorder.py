@@ -140,10 +140,16 @@ class Recorder:
             capture.status, notes = "duplicate", ["the same field as an earlier capture"]
         capture.reason = "; ".join(note for note in notes if note)
         if detected.scale_source == "measured":
-            self._scales.add_measured(capture.id, capture_result.scope, detected.um_per_px)
+            self._scales.add_measured(
+                capture.id, capture_result.scope, capture_result.frame_size, detected.um_per_px
+            )
         elif cells and detected.scale_is_provisional:
             self._scales.add_unmeasured(
-                capture.id, capture_result.scope, capture_result.offered_scale, ids
+                capture.id,
+                capture_result.scope,
+                capture_result.frame_size,
+                capture_result.offered_scale,
+                ids,
             )
         if case and cells:
             case.note_calibration(capture_result.calibrated)
@@ -155,7 +161,9 @@ class Recorder:
         capture = self._message_store.find(CaptureMessage, entry.id)
         if capture is None or not (ids := self._scales.unsettled_cells(entry.id)):
             return entry
-        self._scales.add_unmeasured(entry.id, entry.scope, capture_result.offered_scale, ids)
+        self._scales.add_unmeasured(
+            entry.id, entry.scope, capture_result.frame_size, capture_result.offered_scale, ids
+        )
         case = self._case_store.find(capture.case_id) if capture.case_id is not None else None
         if detected.um_per_px == capture.um_per_px or (case and case.state == "verified"):
             return entry

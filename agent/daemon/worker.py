@@ -51,6 +51,10 @@ class CaptureResult:
         return self.images[index] if self.images else None
 
     @property
+    def frame_size(self) -> str:
+        return "{}x{}".format(*self.size)
+
+    @property
     def scope(self) -> str:
         return scope_of(self.name.case_id, self.name.capture)
 
@@ -156,12 +160,13 @@ class CaptureWorker:
             if not frame.pixels().any():
                 raise UnreadableImage("the image is empty: all its pixels are zero")
 
+        outcome.size = frame.width, frame.height
+
         def known_scale() -> float | None:
-            outcome.offered_scale = self.scales.known(outcome.scope)
+            outcome.offered_scale = self.scales.known(outcome.scope, outcome.frame_size)
             return outcome.offered_scale
 
         outcome.detected = self.pipeline.detect(frame, fallback=known_scale)
-        outcome.size = frame.width, frame.height
         outcome.bands = written_bands(frame)
 
     def _classify(self, outcomes: list[CaptureResult]) -> None:

@@ -58,15 +58,17 @@ def measure_scale(pipeline: Pipeline, records: Sequence[Record]) -> float | None
     def measure(path: Path) -> tuple[float | None, float | None]:
         try:
             frame = Frame.read(path)
+            detected = pipeline.detector(frame, centres=[frame.centre])
         except UnreadableImage:
             return None, None  # `collect` names it
-        detected = pipeline.detector(frame, centres=[frame.centre])
         return detected.measured_um_per_px, detected.um_per_px
 
     paths = list(dict.fromkeys(record.path for record in records))
     sample = np.random.default_rng(0).permutation(len(paths))[:SCALE_SAMPLE]
     scales = list(ordered_map(measure, [paths[index] for index in sample]))
-    known = [measured for measured, _ in scales if measured] or [used for _, used in scales if used]
+    known = [measured for measured, _ in scales if measured]
+    if len(known) < len(scales) / 4:  # a few frames with red cells are no better than many without
+        known = [used for _, used in scales if used]
     return statistics.median_low(known) if known else None
 
 

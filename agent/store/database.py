@@ -93,17 +93,19 @@ MIGRATIONS = [
     CREATE TABLE scales (
         capture_id TEXT PRIMARY KEY,
         scope TEXT NOT NULL,
+        frame_size TEXT NOT NULL,
         measured REAL,
         offered REAL,
         cell_ids TEXT NOT NULL,
         settled INTEGER NOT NULL
     );
     CREATE INDEX scales_by_scope ON scales (scope, measured);
-    CREATE INDEX scales_by_size ON scales (measured);
+    CREATE INDEX scales_by_camera ON scales (frame_size, measured);
     CREATE INDEX scales_unsettled ON scales (capture_id) WHERE NOT settled;
 
     INSERT INTO scales
-    SELECT 'case:' || case_id || '/' || scale.key, 'case:' || case_id, scale.value, NULL, '[]', TRUE
+    SELECT 'case:' || case_id || '/' || scale.key, 'case:' || case_id,
+        '', scale.value, NULL, '[]', TRUE
     FROM cases, json_each(record, '$.scales') AS scale
     WHERE 'case:' || case_id IN (SELECT scope FROM messages);
     """,

@@ -8,8 +8,9 @@ import numpy as np
 
 from agent.models.backend import Backend
 from agent.models.bundle import Bundle
+from agent.vision.colour_order import require_colour_order
 from agent.vision.crop import cut_square
-from agent.vision.finder import Finder
+from agent.vision.finder import SURE_SCORE, Finder
 from agent.vision.frame import Frame
 from agent.vision.neighbours import near
 from agent.vision.quality import Fault, crop_faults, overlaps, why_no_smear
@@ -17,7 +18,6 @@ from agent.vision.scale import ScaledFrame, find_scale, first_guess, ratio
 
 TYPICAL_CELL_UM = 12
 GUESS_MARGIN = 1.5
-SURE_SCORE = 0.45
 ROUGH_SCALE_RATIO = 1.6  # white cells alone can be this far out; beyond it, the objective differs
 
 # Gives a scale from other frames. It is asked only for a frame with too few red cells to measure.
@@ -67,7 +67,8 @@ class CellDetector:
     ) -> FrameDetections:
         """`um_per_px` is always obeyed; `usual_um_per_px` unless the frame contradicts it.
 
-        `fallback` changes only the crops, never which cells are found.
+        `fallback` changes only the crops, never which cells are found. Raises `UnreadableImage`
+        for a smear in the wrong colours.
         """
         expected = um_per_px or usual_um_per_px
         # Decoding first for the crops lets the finder's smaller picture come from the same pixels.
@@ -82,7 +83,9 @@ class CellDetector:
             )
 
         scale, source = _choose_scale(scaled, given, fallback)
-        found = scaled.output.cells() / (*scaled.zoom, scaled.zoom.mean(), 1)
+        found = scaled.output.cells()
+        require_colour_order(scaled.overview, found, self._finder)
+        found = found / (*scaled.zoom, scaled.zoom.mean(), 1)
         found[:, :2] = found[:, :2].clip(0, (frame.width - 1, frame.height - 1))
         places = found[:, [0, 1, 3]] if centres is None else np.array([(*c, 1) for c in centres])
         places = places.reshape(-1, 3)

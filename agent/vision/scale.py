@@ -14,7 +14,7 @@ WIDE_FIELD_UM_PER_PX = 0.25
 SETTLED = 1.15
 # Objectives differ by 1.5 times or more; red cells, even in anaemia, by much less than this.
 OTHER_MAGNIFICATION = 1.33
-MAX_SCALE_ERROR = 0.2
+MAX_SCALE_ERROR = 0.1  # from red cells it is about 0.07, and from white cells alone 0.12
 MAX_STEPS = 4
 NARROWEST_FIELD_UM = 7  # less cannot hold a cell
 

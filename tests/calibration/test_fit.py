@@ -179,3 +179,16 @@ def test_the_check_says_what_is_wrong(counts, relabel, reason):
     site = cells(0, counts)
     fitted = fit(replace(site, truth=relabel(site.truth)))
     assert reason in " ".join(failures(fitted, CLASSES))
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+def test_a_fitted_head_cannot_make_a_cell_of_what_the_shipped_one_rejects(guarded):
+    """The last class stands for artefacts, which share this site's stain with its neutrophils."""
+    shipped = replace(SHIPPED, ensemble=replace(SHIPPED.ensemble, non_cells=(3,) * guarded))
+    stained = MOVED.copy()
+    stained[3] = 0.6 * CENTRES[3] + np.eye(1, WIDTH, 11) * 9
+    model = fit(cells(0, [40, 40, 40, 0], noise=0.5), shipped).model
+    labels, _ = served(
+        SHIPPED.with_arrays(model.to_arrays()), cells(1, [0, 0, 0, 200], stained, noise=0.3)
+    )
+    assert (labels == 3).all() == guarded

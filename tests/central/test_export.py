@@ -1,8 +1,5 @@
 """Each format, read back by a library that shares no code with the writer."""
 
-from agent.dashboard.records import dashboard_records
-from agent.export.stored import station_records
-from agent.store.database import Database
 import csv
 import io
 import json
@@ -18,10 +15,12 @@ from hl7apy.parser import parse_message
 from agent.config import Config
 from agent.dashboard.archive import Archive
 from agent.dashboard.database import DashboardDatabase, dashboard_folder
+from agent.dashboard.records import dashboard_records
 from agent.errors import UserError
 from agent.export.formats import FORMATS
 from agent.export.record import LOINC
-from agent.export.stored import stored_cases
+from agent.export.stored import station_records, stored_cases
+from agent.store.database import Database
 from harness.cases import Bench
 
 LABELS = ["blast", "neutrophil", "neutrophil_band", "lymphocyte", "erythroblast", "platelet"]
@@ -161,3 +160,10 @@ def test_the_command(bench, agent, tmp_path):
     for hours, count in ((-1, 2), (1, 0)):
         since = datetime.now() + timedelta(hours=hours)
         assert len(rows(exported(bench.config, "csv", since=since))) == count
+
+
+def test_a_share_is_rounded_once(bench):
+    bench.add("A", ["monocyte"] * 4 + ["neutrophil"] * 100)
+    assert bench.case().monocyte_percent == 3.85
+    page = exported(bench.config, "html")
+    assert ">3.8<" in page and ">3.9<" not in page

@@ -18,6 +18,7 @@ def counts_of(output, case):
 
 def test_the_simulated_cases_come_out_as_drawn(agent, tmp_path):
     output = agent("demo", cwd=tmp_path).stdout  # not on a terminal, so it ends by itself
+    assert "No dashboard was started, because the output is not a terminal" in output
     assert "SIMULATED" in output
     for case, drawn in CASES.items():
         for label, count in counts_of(output, case).items():

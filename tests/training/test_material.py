@@ -3,6 +3,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from training.sampling import draw_chances
+from training.sources import centred_on_red_cell
+
 torch = pytest.importorskip("torch", reason="needs the `train` extra")
 
 from agent.datasets.labels import Record, read_labels
@@ -59,3 +62,21 @@ def test_augmentation_is_seeded_varied_and_in_range(sources):
     assert torch.equal(*batches)
     assert 0 <= batches[0].min() <= batches[0].max() <= 1
     assert batches[0].mean((2, 3)).std(0).min() > 0.03
+
+
+def test_a_site_with_few_classes_is_drawn_less():
+    classes = np.array([*"abcde" * 100, *"ab" * 100])
+    sites = np.repeat(["varied", "narrow"], [500, 200])
+    chances = draw_chances(classes, sites, np.ones(700, bool), {"e": 2})
+    totals = [chances[classes == name].sum() for name in "abcde"]
+    assert totals[4] == pytest.approx(2 * totals[3]) and totals[3] < totals[0] < 2 * totals[3]
+    narrow, varied = (chances[(classes == "a") & (sites == s)].sum() for s in ("narrow", "varied"))
+    assert narrow / varied == pytest.approx(2 / 5)
+
+
+def test_a_red_cell_takes_the_middle_and_the_white_cell_keeps_its_outline(sources):
+    for source in sources.pixels[sources.alone & (sources.labels == "lymphocyte")][:5]:
+        moved = centred_on_red_cell(source)
+        middle = moved[86:106, 86:106]
+        assert not middle[..., 3].any() and middle[..., 1].mean() < 200
+        assert (moved[..., 3] > 127).sum() == pytest.approx((source[..., 3] > 127).sum(), rel=0.02)

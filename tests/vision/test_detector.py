@@ -7,6 +7,8 @@ import pytest
 
 from agent.demo.cells import MORPHOLOGIES, UM_PER_PX, draw_cell
 from agent.demo.smear import LAMP, Microscope
+from agent.errors import UnreadableImage
+from agent.models.classes import UNCOUNTED
 from agent.vision.frame import Frame
 
 NUCLEATED = [label for label in MORPHOLOGIES if label != "platelet"]
@@ -22,7 +24,7 @@ def zoomed(pixels, zoom):
     return cv2.resize(pixels, None, fx=zoom, fy=zoom, interpolation=method)
 
 
-def look(pipeline, pixels):
+def detect(pipeline, pixels):
     return pipeline.analyse(frame_of(pixels)).detected
 
 
@@ -41,23 +43,22 @@ def field():
 
 
 @pytest.fixture(scope="module")
-def real_cell(sample):
-    path = sorted((sample / "barcelona").glob("SNE_*"))[0]
-    return Frame.read(path).pixels()
+def lone_cell():
+    return Microscope(1).single_cell("neutrophil", 360).pixels
 
 
 @pytest.mark.parametrize("um_per_px", [0.03, 0.06, 0.125, 0.3])
 def test_cells_and_scale_are_found_at_any_resolution(pipeline, field, um_per_px):
     zoom = UM_PER_PX / um_per_px
-    detected = look(pipeline, zoomed(field.pixels, zoom))
+    detected = detect(pipeline, zoomed(field.pixels, zoom))
     assert_finds(detected, field.cells, zoom)
     assert detected.um_per_px == pytest.approx(um_per_px, rel=0.1)
 
 
-def test_a_crop_has_one_physical_size_whatever_the_resolution(pipeline, real_cell):
+def test_a_crop_has_one_physical_size_whatever_the_resolution(pipeline, lone_cell):
     crops = []
     for zoom in (1, 6.5):
-        frame = frame_of(zoomed(real_cell, zoom))
+        frame = frame_of(zoomed(lone_cell, zoom))
         centre = [frame.centre]
         crops.append(
             pipeline.detector(frame, um_per_px=0.1 / zoom, centres=centre).detections[0].crop
@@ -69,7 +70,7 @@ def test_a_crop_has_one_physical_size_whatever_the_resolution(pipeline, real_cel
 @pytest.mark.parametrize("stain", [0.6, 1.5])
 def test_casts_and_pale_or_dark_stains(pipeline, field, cast, stain):
     pixels = (field.pixels / LAMP) ** stain * LAMP * cast
-    assert_finds(look(pipeline, pixels), field.cells)
+    assert_finds(detect(pipeline, pixels), field.cells)
 
 
 def test_an_eyepiece_and_a_scale_bar_add_no_cells(pipeline, field):
@@ -80,14 +81,14 @@ def test_an_eyepiece_and_a_scale_bar_add_no_cells(pipeline, field):
     pixels[np.hypot(rows - 675, columns - 800) > 640] = 4
     cv2.rectangle(pixels, (700, 1180), (860, 1195), (0, 0, 0), cv2.FILLED)
     cv2.putText(pixels, "20 um", (715, 1165), 0, 1.2, (0, 0, 0), 3)
-    detected = look(pipeline, pixels)
+    detected = detect(pipeline, pixels)
     assert len(detected.detections) == len(field.cells)
 
 
 def test_a_wide_field_with_dozens_of_cells_is_read_in_tiles(pipeline):
     fields = [Microscope(seed).field(NUCLEATED, 1000, 750) for seed in range(6)]
     pixels = np.vstack([np.hstack([f.pixels for f in fields[row : row + 3]]) for row in (0, 3)])
-    detected = look(pipeline, zoomed(pixels, 0.5))
+    detected = detect(pipeline, zoomed(pixels, 0.5))
     assert max(detected.overview.shape) > pipeline.bundle.manifest.networks["finder"].max_px
     assert len(detected.detections) == sum(len(f.cells) for f in fields) > 48
 
@@ -108,7 +109,7 @@ def test_touching_blasts_are_split(pipeline, apart_um, overlapping):
         place = pixels[top : top + len(sprite), left : left + len(sprite)]
         inside = sprite.sum(2) > 0.3
         place[inside] = (np.exp(-sprite) * LAMP)[inside]
-    detections = look(pipeline, pixels).detections
+    detections = detect(pipeline, pixels).detections
     assert len(detections) == 3
     assert any("overlap" in seen.faults for seen in detections) == overlapping
 
@@ -140,14 +141,14 @@ SPOILERS = {
 
 
 @pytest.mark.parametrize("fault", SPOILERS)
-def test_each_fault_has_its_own_review_reason(pipeline, real_cell, fault):
-    (cell,) = pipeline.analyse(frame_of(SPOILERS[fault](real_cell))).cells
+def test_each_fault_has_its_own_review_reason(pipeline, lone_cell, fault):
+    (cell,) = pipeline.analyse(frame_of(SPOILERS[fault](lone_cell))).cells
     assert cell.detection.faults == ((fault,) if fault else ())
     assert set(cell.detection.faults) <= set(cell.prediction.review_reasons)
 
 
-def test_overexposure_is_a_fault(pipeline, real_cell):
-    (seen,) = pipeline.detector(frame_of(real_cell * 1.9), centres=[(180, 181)]).detections
+def test_overexposure_is_a_fault(pipeline, lone_cell):
+    (seen,) = pipeline.detector(frame_of(lone_cell * 1.9), centres=[(180, 181)]).detections
     assert "exposure" in seen.faults
 
 
@@ -202,3 +203,40 @@ def test_real_fields_of_other_microscopes(pipeline, sample, site, um_per_px):
     assert np.mean(found) >= 0.97
     scale = np.median([detected.um_per_px for detected in detected_frames.values()])
     assert scale == pytest.approx(um_per_px, rel=0.1)
+
+
+def test_red_and_blue_exchanged_is_refused_with_the_cause(pipeline, field):
+    with pytest.raises(UnreadableImage, match="red and blue"):
+        detect(pipeline, field.pixels[..., ::-1])
+
+
+def test_no_real_smear_is_taken_for_exchanged_and_most_exchanged_ones_are(pipeline, sample):
+    refused = []
+    for file in sorted(sample.glob("*/*.jpg"))[::9]:
+        pixels = Frame.read(file).pixels()
+        if pipeline.detect(Frame(pixels)).detections:
+            try:
+                refused.append(not pipeline.detect(Frame(pixels[..., ::-1])))
+            except UnreadableImage:
+                refused.append(True)
+    assert len(refused) > 80 and np.mean(refused) > 0.8
+
+
+@pytest.mark.parametrize("red_cell", [(0.75, 0.9, 0.45), (0.9, 0.8, 0.35), (0.5, 1.1, 0.4)])
+def test_dark_purple_red_cells_are_no_cells(pipeline, red_cell):
+    for seed in range(4):
+        density = -np.log(Microscope(seed).field([]).pixels / LAMP).mean(2, keepdims=True)
+        result = pipeline.analyse(frame_of(LAMP * np.exp(-2.5 * density.clip(0) * red_cell)))
+        assert not [cell for cell in result.cells if cell.prediction.label not in UNCOUNTED]
+
+
+def test_a_photograph_of_purple_flowers_gives_no_leukocyte(pipeline):
+    from sklearn.datasets import load_sample_image
+
+    hsv = cv2.cvtColor(load_sample_image("flower.jpg"), cv2.COLOR_RGB2HSV)
+    hsv[..., 0] = np.where(hsv[..., 0] < 35, 140, hsv[..., 0])
+    flower = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
+    for across in (1, 3, 6):
+        bed = zoomed(np.tile(flower, (across, across, 1)), 1.5 / across)
+        cells = pipeline.analyse(frame_of(bed)).cells
+        assert not [cell for cell in cells if cell.prediction.label not in UNCOUNTED]

@@ -9,7 +9,7 @@ from training.augment.filters import blur
 from training.networks import BACKGROUND_LEVEL
 
 HUE_REPLACED_SHARE = 0.55
-RAPID_STAIN_SHARE = 0.1
+RAPID_STAIN_SHARE = 0.13
 
 
 def restain(images: Tensor, cells: Tensor, draws: Draws, um_per_px: float) -> Tensor:
@@ -56,6 +56,9 @@ def _stain_white_cells(
     muting = (draws.amount(0.4, 1.3) * draws.chance(0.5) + 0.6 * rapid).clamp(max=1)
     gain = torch.lerp(cytoplasm_gain, nucleus_gain, nucleus)
     stained = torch.lerp(density, one_hue, muting) * gain
+    # A rapid stain's eosin can turn every cell's cytoplasm as orange as an eosinophil's.
+    eosin = [draws.uniform(0.1, 0.6), draws.uniform(0.7, 1), draws.uniform(0.6, 1.2)]
+    stained = stained + rapid * draws.uniform(0, 0.45) * torch.cat(eosin, dim=1)
     return torch.lerp(stained, stained.mean(1, keepdim=True), draws.amount(0, 0.5) ** 2)
 
 

@@ -99,7 +99,7 @@ def everyday_scene(rng: np.random.Generator, side: int) -> np.ndarray:
 
 def no_smear(rng: np.random.Generator, side: int) -> np.ndarray:
     """A blank slide, a lens cap, noise, a document, or the shapes of an everyday scene."""
-    if rng.random() < 0.55:
+    if rng.random() < 0.65:
         return everyday_scene(rng, side)
     spread = rng.choice([0, 2, 10, 50]) * rng.random()
     texture = cloud(rng, side, rng.choice([1, 3])) * spread

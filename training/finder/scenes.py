@@ -20,11 +20,11 @@ DETECTING_SCALES = (UM_PER_PX / 1.35, UM_PER_PX * 1.35)
 MEASURING_SCALES = (0.15, 5.0)
 # The share of each kind of scene, and its coarsest scale: a small frame would shrink to a speck.
 KINDS = {
-    "nothing": (0.1, 1.2),
-    "field": (0.22, 1.4),
+    "nothing": (0.09, 1.2),
+    "field": (0.3, 1.4),
     "cell": (0.2, 1.2),
-    "packed": (0.06, 2.4),
-    "collage": (0.42, MEASURING_SCALES[1]),
+    "packed": (0.04, 2.4),
+    "collage": (0.37, MEASURING_SCALES[1]),
 }
 
 
@@ -65,6 +65,16 @@ class Scene:
         pixels = self.fit(pixels, field.um_per_px)[:SIDE, :SIDE]
         missing = [(0, SIDE - n) for n in pixels.shape[:2]]
         pixels = np.pad(pixels, [*missing, (0, 0)], mode="symmetric")
+        if self.rng.random() < 0.2:  # at a film's thin end, cells and small clumps lie alone
+            count, clumps = cv2.connectedComponents(
+                (pixels[..., 1] < 0.88 * WHITE).astype(np.uint8)
+            )
+            kept = (self.rng.random(count) < 0.3)[clumps] & (clumps > 0)
+            pixels[cv2.dilate(kept.astype(np.uint8), None) == 0] = WHITE  # type: ignore[call-overload]
+        if self.rng.random() < 0.3:  # and at its thick end they are dark
+            pixels = (WHITE * (pixels / WHITE).clip(max=1) ** self.rng.uniform(1.3, 3)).astype(
+                np.uint8
+            )
         self.pixels = cv2.multiply(self.pixels, pixels, scale=1 / WHITE)
 
     def paste(self, layers: np.ndarray, centre: np.ndarray, *, counted: bool, whole: bool) -> None:
@@ -159,7 +169,7 @@ class Scenes:
 
     def __getitem__(self, index: int) -> dict[str, np.ndarray]:
         rng = np.random.default_rng(index)
-        detecting = rng.random() < 0.68
+        detecting = rng.random() < 0.75
         low, high = DETECTING_SCALES if detecting else MEASURING_SCALES
         kind = rng.choice(list(KINDS), p=[share for share, _ in KINDS.values()])
         high = min(high, KINDS[kind][1])
@@ -203,7 +213,7 @@ class Scenes:
         rng = scene.rng
         field = _any_of(rng, self._boxed if rng.random() < 0.8 else self._fields)
         cells = field.boxes.reshape(-1, 2, 2).mean(1)
-        places = cells if rng.random() < 0.55 else field.false_hits[:, :2]
+        places = cells if rng.random() < 0.4 else field.false_hits[:, :2]
         if len(places) and rng.random() < 0.85:
             field = field.around(rng.choice(places), 1.8 * SIDE * scene.um_per_px)
         scene.show(field)
