@@ -10,8 +10,21 @@ from agent.messages.schema import Flag
 FALSE_ALARMS = 0.02
 
 
+# For each flag of a class that healthy blood lacks: the class, and the setting with its threshold.
+FINDINGS = {
+    "any_blast": ("blast", None),
+    "blast_excess": ("blast", "blast_percent"),
+    "reactive_lymphocytes": ("reactive_lymphocyte", "reactive_lymphocyte_percent"),
+    "immature_granulocytes": ("immature_granulocyte", "immature_granulocyte_percent"),
+    "erythroblasts": ("erythroblast", "erythroblasts_per_100_wbc"),
+}
+
+
 def screen(
-    differential: Differential, calibrated: Container[str], settings: ScreeningSettings
+    differential: Differential,
+    calibrated: Container[str],
+    settings: ScreeningSettings,
+    lost_captures: int = 0,
 ) -> dict[str, Flag]:
     enough = differential.wbc_count >= settings.min_cells
 
@@ -20,16 +33,11 @@ def screen(
             return "positive"
         if possible:
             return "possible"
-        return "negative" if enough and name in calibrated else "not_assessed"
+        return "negative" if enough and name in calibrated and not lost_captures else "not_assessed"
 
     flags = {}
-    for key, name, threshold in (
-        ("any_blast", "blast", 0.0),
-        ("blast_excess", "blast", settings.blast_percent),
-        ("reactive_lymphocytes", "reactive_lymphocyte", settings.reactive_lymphocyte_percent),
-        ("immature_granulocytes", "immature_granulocyte", settings.immature_granulocyte_percent),
-        ("erythroblasts", "erythroblast", settings.erythroblasts_per_100_wbc),
-    ):
+    for key, (name, setting) in FINDINGS.items():
+        threshold = getattr(settings, setting) if setting else 0.0
         flags[key] = flag(name, *_reaches(differential, name, threshold, settings.stray_percent))
     for name, (low, high) in settings.reference_ranges.items():
         fewest, most = differential.settled[name], differential.conceivable[name]

@@ -146,7 +146,7 @@ class CaseStore:
             counts=dict.fromkeys(REPORTED, 0) | +tally.labels,
             erythroblasts_per_100_wbc=rounded(erythroblasts, 2) if differential.wbc_count else 0.0,
             immature_percent=tally.immature_percent,
-            flags=screen(differential, case.calibrated or (), screening),
+            flags=screen(differential, case.calibrated or (), screening, case.rejected_captures),
             reference_ranges={str(name): ends for name, ends in screening.reference_ranges.items()},
         )
         self._database.execute(

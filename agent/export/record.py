@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from agent.cases.differential import percent_interval
+from agent.cases.screening import FINDINGS
 from agent.messages.schema import LEUKOCYTES, CaptureMessage, CaseMessage, CellMessage, StationId
 from agent.messages.wording import flag_name, rounded
 from agent.models.classes import NON_CELLS, reported_class
@@ -26,6 +27,9 @@ LOINC = {
 }
 
 
+Side = Literal["L", "N", "H", ""]  # low, normal, high, or not assessed
+
+
 @dataclass(frozen=True)
 class Share:
     """One class, per 100 leukocytes. With no leukocyte there is no `value`. Nothing is rounded."""
@@ -35,6 +39,7 @@ class Share:
     value: float | None
     interval: tuple[float, float] | None
     reference: tuple[float, float] | None
+    side: Side
 
     @property
     def shown(self) -> str:
@@ -43,13 +48,6 @@ class Share:
     @property
     def shown_interval(self) -> str:
         return "–".join(map(_tenths, self.interval or ()))
-
-    @property
-    def side(self) -> Literal["L", "N", "H", ""]:
-        if self.value is None or self.reference is None:
-            return ""
-        low, high = self.reference
-        return "L" if self.value < low else "H" if self.value > high else "N"
 
 
 @dataclass(frozen=True)
@@ -93,7 +91,8 @@ class CaseRecord:
                     100 * cells / case.wbc_count,
                     percent_interval(cells, case.wbc_count),
                 )
-            shares.append(Share(name, count, value, interval, case.reference_ranges.get(name)))
+            reference = case.reference_ranges.get(name)
+            shares.append(Share(name, count, value, interval, reference, _side(case, name, value)))
         return shares
 
     @property
@@ -114,6 +113,21 @@ class CaseRecord:
                 notes.append(f"Flags {value.replace('_', ' ')}: {', '.join(names)}.")
         notes += [case.comment and f"Comment: {case.comment}", case.intended_use]
         return [note for note in notes if isinstance(note, str) and note]
+
+
+def _side(case: CaseMessage, name: str, value: float | None) -> Side:
+    """The one rule for every format and the page. It never contradicts the case's flags."""
+    high = [f"{name}_high", *(flag for flag, (its, _) in FINDINGS.items() if its == name)]
+    flags = {flag: case.flags[flag] for flag in (*high, f"{name}_low") if flag in case.flags}
+    if value is None or not flags:
+        return ""
+    raised = {flag for flag, said in flags.items() if said in ("positive", "possible")}
+    lowest, highest = case.reference_ranges.get(name, (0, 0))
+    if value > highest and raised.intersection(high):
+        return "H"
+    if value < lowest and f"{name}_low" in raised:
+        return "L"
+    return "N" if set(flags.values()) == {"negative"} else ""
 
 
 def _tenths(value: float) -> str:

@@ -167,3 +167,28 @@ def test_a_share_is_rounded_once(bench):
     assert bench.case().monocyte_percent == 3.85
     page = exported(bench.config, "html")
     assert ">3.8<" in page and ">3.9<" not in page
+
+
+def test_abnormal_results_are_marked_alike_everywhere_and_unassessed_ones_are_not(bench, board):
+    labels = ["blast"] * 3 + ["immature_granulocyte"] * 5 + ["basophil"] + ["neutrophil"] * 12
+    bench.review("confirm", bench.add("A", labels))
+    bench.review("sign_off")
+    assert bench.case().flags["basophil_high"] == "not_assessed"
+    with (
+        closing(DashboardDatabase(dashboard_folder(board.state))) as database,
+        database.transaction(),
+    ):
+        for message in bench.published():
+            Archive(database).file(*message)
+    page = {name: share["side"] for name, share in board.start().get("cases/1")["shares"].items()}
+    marked = {name: side for name, side in page.items() if side}
+    assert marked == {"blast": "H", "immature_granulocyte": "H", "lymphocyte": "L"}
+
+    segments = exported(bench.config, "hl7").split("\r")
+    assert [s.split("|")[8] for s in segments if s.startswith("OBX")] == list(page.values())
+    observations = json.loads(exported(bench.config, "fhir"))["contained"]
+    codes = [
+        o["interpretation"][0]["coding"][0]["code"] for o in observations if "interpretation" in o
+    ]
+    assert codes == list(marked.values())
+    assert exported(bench.config, "html").count('class="outside"') == len(marked)

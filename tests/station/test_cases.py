@@ -177,3 +177,12 @@ def test_pseudonyms_are_keyed(tmp_path):
     key.write_text("short")
     with pytest.raises(UserError, match="pseudonym_key_file"):
         CaseNamer(CaseSettings(pseudonym_key_file=key))
+
+
+def test_a_case_that_has_lost_a_capture_rules_nothing_out():
+    counts = Counter(neutrophil=120, lymphocyte=65, monocyte=15)
+    whole, lossy = (
+        screen(Differential(Tally(labels=counts)), REPORTED, ScreeningSettings(), lost)
+        for lost in (0, 1)
+    )
+    assert (set(whole.values()), set(lossy.values())) == ({"negative"}, {"not_assessed"})

@@ -69,7 +69,7 @@ class Scene:
             count, clumps = cv2.connectedComponents(
                 (pixels[..., 1] < 0.88 * WHITE).astype(np.uint8)
             )
-            kept = (self.rng.random(count) < 0.3)[clumps] & (clumps > 0)
+            kept = (self.rng.random(count) < 0.3)[clumps.astype(int)] & (clumps > 0)
             pixels[cv2.dilate(kept.astype(np.uint8), None) == 0] = WHITE  # type: ignore[call-overload]
         if self.rng.random() < 0.3:  # and at its thick end they are dark
             pixels = (WHITE * (pixels / WHITE).clip(max=1) ** self.rng.uniform(1.3, 3)).astype(
