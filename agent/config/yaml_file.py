@@ -48,6 +48,8 @@ def read_settings(file: Path, model: type[BaseModel]) -> dict[str, Any]:
         raise UserError(f"{file}: {_locate(error)}") from error
     except yaml.YAMLError as error:
         raise UserError(f"{file} is not UTF-8 text; save it as UTF-8") from error
+    except RecursionError:
+        raise UserError(f"{file}: its lists or sections are nested too deeply") from None
     except UserError as error:
         raise UserError(f"{file}: {error}") from error
     if not isinstance(settings, dict):

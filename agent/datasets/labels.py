@@ -153,6 +153,8 @@ def _parse_box(texts: list[str]) -> Box | None:
     x0, y0, x1, y1 = (float(text.replace(",", ".")) for text in texts)
     if x1 <= x0 or y1 <= y0:
         raise ValueError("the box is empty: x0,y0 is its top left corner, x1,y1 its bottom right")
+    if x1 <= 1 and y1 <= 1:
+        raise ValueError("the box seems to be in fractions of the image; give it in pixels")
     return x0, y0, x1, y1
 
 

@@ -22,6 +22,10 @@ HEADINGS = {
     "y1": "y1 ymax",
 }
 MAX_TITLE_ROWS = 50
+POSITION = re.compile(
+    r"(^| )(c?[xy]\d?|[xy](c|m|min|max|pos|px|cent(er|re))|(cent(er|re)|pos)[xy]|centroid[xy]?"
+    r"|bbox|left|top|coord\w*)( |$)"
+)
 
 
 def read_table(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
@@ -31,6 +35,8 @@ def read_table(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
         delimiter, header_row, header = _find_header(file, text)
         columns = _locate_columns(header)
         _check_columns(f"{file}, row {header_row}", columns)
+        if "x0" not in columns:
+            _refuse_positions(f"{file}, row {header_row}", header)
         for number, cells in islice(_rows(text, delimiter), header_row, None):
             if any("\n" in cell for places in columns.values() for cell in cells[places[0] :][:1]):
                 raise UserError(f"{file}, row {number}: a value runs over lines; close its quote")
@@ -44,7 +50,11 @@ def read_table(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
                 yield number, {name: cells[places[0]] for name, places in columns.items()}
     except OSError as error:
         raise UserError(f"cannot read {file}: {error.strerror}") from error
-    except (UnicodeDecodeError, csv.Error) as error:
+    except csv.Error as error:
+        raise UserError(
+            f"{file}: a quote is never closed, or this is no table ({error})"
+        ) from error
+    except UnicodeDecodeError as error:
         raise UserError(f"{file} is not a UTF-8 table ({error}); save it as CSV UTF-8") from error
 
 
@@ -79,3 +89,13 @@ def _check_columns(where: str, columns: dict[str, list[int]]) -> None:
     missing = [name for name in BOX_COLUMNS if name not in columns]
     if 0 < len(missing) < len(BOX_COLUMNS):
         raise UserError(f"{where}: boxes also need the column {', '.join(missing)}")
+
+
+def _refuse_positions(where: str, header: list[str]) -> None:
+    """Without a box a row means its image's centre, which would be another cell."""
+    for heading in header:
+        if POSITION.search(re.sub(r"[\W_]+", " ", heading.casefold())):
+            raise UserError(
+                f"{where}: the column {heading[:50]!r} seems to give a position; give each cell's "
+                "box as x0, y0, x1, y1 in pixels, or remove the column if the cells are centred"
+            )

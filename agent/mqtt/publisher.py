@@ -118,6 +118,7 @@ class Publisher(ReconnectingClient):
             connection.acknowledge(message)
         connection.received.clear()
         self.sender.settle(connection)
+        self.sender.require_acknowledgements()
 
     def _announce(self, connection: MqttConnection) -> None:
         now = time.monotonic()

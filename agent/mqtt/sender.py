@@ -2,11 +2,12 @@
 
 import time
 
-from agent.mqtt.connection import MqttConnection
+from agent.mqtt.connection import BrokerUnavailable, MqttConnection
 from agent.store.outbox import Outbox, OutboxMessage
 
 WINDOW = 100
 ECHO_S = 10
+ACKNOWLEDGEMENT_S = 20
 SUSPECTED_LIMIT_S = 30
 NO_SUBSCRIBERS = 0x10
 
@@ -15,6 +16,8 @@ class OutboxSender:
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self._in_flight: dict[int, OutboxMessage] = {}
+        self._sent_at: dict[int, float] = {}  # of those in flight, oldest first
+        self._window = WINDOW
         self._unechoed: dict[tuple[str, bytes], tuple[OutboxMessage, float]] = {}
         self._suspects: set[int] = set()
         self._delivered: list[int] = []
@@ -28,7 +31,7 @@ class OutboxSender:
     def send(self, connection: MqttConnection) -> bool:
         """Fill the window. True if there may be more to send without waiting for the broker."""
         # After a broken connection, messages go singly until the one that broke it is known.
-        window = 1 if self._suspects else max(1, min(WINDOW, connection.receive_maximum - 2))
+        window = 1 if self._suspects else max(1, min(self._window, connection.receive_maximum - 2))
         busy = {message.position for message in self._in_flight.values()}
         busy |= {message.position for message, _ in self._unechoed.values()}
         if len(busy) > window // 2:
@@ -42,7 +45,8 @@ class OutboxSender:
             ):
                 self._refused[message.position] = cause
                 continue
-            self._in_flight[connection.publish(message.topic, message.payload)] = message
+            mid = connection.publish(message.topic, message.payload)
+            self._in_flight[mid], self._sent_at[mid] = message, time.monotonic()
             if self.wants_echo:
                 self._unechoed[message.topic, message.payload] = message, time.monotonic() + ECHO_S
         return bool(self._refused)
@@ -54,6 +58,7 @@ class OutboxSender:
     def settle(self, connection: MqttConnection) -> None:
         for mid, reason in connection.acks:
             if message := self._in_flight.pop(mid, None):
+                del self._sent_at[mid]
                 self._suspects.discard(message.position)
                 self._largest_accepted = max(self._largest_accepted, len(message.payload))
                 if reason.is_failure:
@@ -72,6 +77,18 @@ class OutboxSender:
         self.delivered += len(self._delivered)
         self._delivered, self._refused = [], {}
 
+    def require_acknowledgements(self) -> None:
+        """A broker that throttles may stay connected, and never acknowledge what it dropped."""
+        oldest = next(iter(self._sent_at.values()), None)
+        if oldest and time.monotonic() - oldest > ACKNOWLEDGEMENT_S:
+            # These are not to blame, so they go again as they are, but fewer at a time.
+            self._in_flight.clear()
+            self._window = max(1, self._window // 2)
+            raise BrokerUnavailable(
+                f"the broker has not acknowledged a message in {ACKNOWLEDGEMENT_S} s; "
+                "it may be limiting this station's rate"
+            )
+
     def connection_lost(self, connection: MqttConnection, cause: str) -> None:
         self.settle(connection)
         lost = {message.position for message in self._in_flight.values()}
@@ -85,6 +102,7 @@ class OutboxSender:
         else:
             self._suspects |= lost
         self._in_flight.clear()
+        self._sent_at.clear()
         self._unechoed.clear()
 
     def _risky(self, message: OutboxMessage) -> str:

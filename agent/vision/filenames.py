@@ -4,7 +4,10 @@ import os
 import re
 from pathlib import PurePath
 
-READABLE = frozenset({"jpg", "jpeg", "jpe", "jfif", "png", "bmp", "tif", "tiff"})
+READABLE = frozenset(
+    {"jpg", "jpeg", "jpe", "jfif", "jif", "mpo", "png", "bmp", "dib", "webp", "heic", "heif", "hif"}
+    | {"tif", "tiff", "btf", "tf8", "tf2"}
+)
 # Pictures all the same: skipping one in silence would lose a capture unnoticed.
 UNSUPPORTED = {
     "czi": "Zeiss CZI container",
@@ -17,7 +20,7 @@ UNSUPPORTED = {
     "nd2": "Nikon ND2 container",
     **{kind: f"{kind.upper()} whole-slide container" for kind in ("svs", "ndpi", "mrxs")},
     **{kind: f"{kind.upper()} camera raw file" for kind in ("dng", "cr2", "cr3", "nef", "arw")},
-    **{kind: f"{kind.upper()} picture" for kind in ("heic", "heif", "avif", "webp", "jp2", "gif")},
+    **{kind: f"{kind.upper()} picture" for kind in ("avif", "jxl", "jp2", "gif")},
 }
 
 _HIDDEN_PREFIXES = (".", "~")

@@ -1,5 +1,6 @@
 """Each file format: its size from the header, and strict decoding to 8-bit RGB."""
 
+import io
 import logging
 import re
 import struct
@@ -7,13 +8,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
+from xml.etree import ElementTree
 
 import cv2
 import numpy as np
 import simplejpeg
-from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin
+from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
 from agent.errors import UnreadableImage
+from agent.vision.samples import to_8_bits
 
 MAX_PIXELS = 100_000_000
 EXIF_ORIENTATION = 0x0112
@@ -38,6 +41,7 @@ class Format(ABC):
     width: int
     height: int
     orientation = 1
+    profile: bytes | None = None  # ICC
     reductions: tuple[int, ...] = (1,)
     # Whether the decoder itself notices bytes that were allocated but never written.
     notices_gaps = True
@@ -62,6 +66,7 @@ class Format(ABC):
 
     def _take_header(self, image: Image.Image) -> None:
         self.width, self.height = image.size
+        self.profile = image.info.get("icc_profile")
         if "exif" in image.info:
             exif = Image.Exif()
             try:
@@ -99,7 +104,6 @@ class Pixels(Format):
 class Jpeg(Format):
     name = "JPEG"
     reductions = (1, 2, 4, 8)
-    _PADDING = re.compile(r"\b\d{1,2} extraneous bytes before marker|unknown JFIF|Invalid SOS")
 
     def read_header(self, stream: BinaryIO) -> None:
         self._take_header(JpegImagePlugin.JpegImageFile(stream))
@@ -113,14 +117,24 @@ class Jpeg(Format):
         try:
             return simplejpeg.decode_jpeg(content, strict=True, **size)
         except ValueError as error:
-            # Some cameras write these harmless oddities into every whole file.
-            if self._PADDING.search(str(error)) and _jpeg_has_ended(content):
-                return simplejpeg.decode_jpeg(content, strict=False, **size)
-            raise
+            if not _is_whole_jpeg(content, str(error)):
+                raise
+        image = JpegImagePlugin.JpegImageFile(io.BytesIO(content))
+        image.draft("RGB", (self.width // reduction or 1, self.height // reduction or 1))
+        return np.asarray(image.convert("RGB"))
 
 
-def _jpeg_has_ended(content: bytes) -> bool:
-    return content.rfind(b"\xff\xd9") > content.rfind(b"\xff\xda")
+def _is_whole_jpeg(content: bytes, warning: str) -> bool:
+    """Some cameras write harmless oddities into every file."""
+    end = content.rfind(b"\xff\xd9")
+    if end < content.rfind(b"\xff\xda"):
+        return False
+    extra = re.search(r"(\d+) extraneous bytes before marker 0x(\w\w)", warning)
+    if not extra:
+        return "unknown JFIF" in warning or "Invalid SOS" in warning
+    count, in_the_scan = int(extra[1]), "d0" <= extra[2] <= "d9"
+    # A hole in the scan also leaves bytes over, but those are picture data, and filler is uniform.
+    return not in_the_scan or count < 100 or len(set(content[end - count : end])) == 1
 
 
 class Png(Format):
@@ -135,7 +149,7 @@ class Png(Format):
             raise ValueError("its pixels do not decode")
         if pixels.ndim == 2:
             raise UnreadableImage(GREYSCALE)
-        return _to_8_bits(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB))
+        return _as_bytes(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB))
 
 
 class Bmp(Png):
@@ -146,6 +160,32 @@ class Bmp(Png):
         self._take_header(BmpImagePlugin.BmpImageFile(stream))
 
 
+class Webp(Format):
+    name = "WebP"
+
+    def read_header(self, stream: BinaryIO) -> None:
+        self._take_header(self._open(stream))
+
+    def decode(self, stream: BinaryIO, reduction: int) -> np.ndarray:
+        # Its decoder takes bytes that were allocated but never written for picture data.
+        if stream.read().endswith(bytes(64)):
+            raise ValueError("it ends in zeros")
+        stream.seek(0)
+        return np.asarray(self._open(stream).convert("RGB"))
+
+    def _open(self, stream: BinaryIO) -> Image.Image:
+        return WebPImagePlugin.WebPImageFile(stream)
+
+
+class Heic(Webp):
+    name = "HEIC"
+
+    def _open(self, stream: BinaryIO) -> Image.Image:
+        from pi_heif import HeifImageFile
+
+        return HeifImageFile(stream)
+
+
 class Tiff(Format):
     name = "TIFF"
     notices_gaps = False
@@ -154,12 +194,16 @@ class Tiff(Format):
         import tifffile
 
         with tifffile.TiffFile(stream) as file:
-            series = file.series[0]
+            # Smaller series are previews.
+            areas = [each.keyframe.imagewidth * each.keyframe.imagelength for each in file.series]
+            self._series = areas.index(max(areas))
+            series = file.series[self._series]
             sizes = dict(zip(series.axes, series.shape, strict=True))
             self.orientation = series.keyframe.tags.valueof(EXIF_ORIENTATION, 1)
+            self.profile = series.keyframe.iccprofile
         self.width, self.height = sizes.pop("X"), sizes.pop("Y")
         colours = sizes.pop("S", None) or sizes.pop("C", 1)
-        if (pictures := np.prod(list(sizes.values()))) > 1 or colours > 4:
+        if (pictures := np.prod(list(sizes.values())) * areas.count(max(areas))) > 1 or colours > 4:
             raise IncompleteImage(
                 f"the TIFF is a stack of {max(pictures, colours):.0f} images; save one field a file"
             )
@@ -168,46 +212,70 @@ class Tiff(Format):
         import tifffile
 
         with tifffile.TiffFile(stream) as file:
-            series = file.series[0]
-            pixels = series.asarray(maxworkers=1)
-            if series.keyframe.photometric == tifffile.PHOTOMETRIC.PALETTE:
-                pixels = np.asarray(series.keyframe.colormap)[:, pixels]
+            series = file.series[self._series]
+            pixels, page = series.asarray(maxworkers=1), series.keyframe
+            if page.photometric == tifffile.PHOTOMETRIC.PALETTE:
+                pixels = np.asarray(page.colormap)[:, pixels]
             elif series.axes.endswith("YXS"):
                 pixels = np.moveaxis(pixels, -1, 0)
-        if pixels.ndim == 2 or len(pixels) < 3:
-            raise IncompleteImage(GREYSCALE)  # its other colours may be pages still to come
-        return _to_8_bits(np.moveaxis(pixels[:3], 0, -1))
+            if pixels.ndim == 2 or len(pixels) < 3:
+                raise IncompleteImage(GREYSCALE)  # its other colours may be pages still to come
+            if series.axes == "CYX" and file.ome_metadata:
+                pixels = pixels[_channel_order(file.ome_metadata)]
+        pixels = _as_bytes(np.moveaxis(pixels, 0, -1))
+        if page.photometric == tifffile.PHOTOMETRIC.SEPARATED:
+            return _converted(pixels, "CMYK")
+        # A JPEG inside a TIFF is decoded to RGB already.
+        is_jpeg = page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
+        if page.photometric == tifffile.PHOTOMETRIC.YCBCR and not is_jpeg:
+            return _converted(pixels, "YCbCr")
+        return pixels[..., :3]
 
 
-def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
-    """A bright field fills its sensor's range, so its background shows the depth in use.
+def _converted(pixels: np.ndarray, mode: str) -> np.ndarray:
+    content = pixels[..., : Image.getmodebands(mode)].tobytes()
+    return np.asarray(Image.frombytes(mode, pixels.shape[1::-1], content).convert("RGB"))
 
-    Headers do not: 12-bit data is declared as 16 bits, and sits at either end of the word.
-    """
-    if pixels.dtype == np.uint8:
-        return pixels
-    if pixels.dtype != np.uint16:
+
+def _channel_order(ome: str) -> list[int]:
+    """Where red, green and blue are, by the channels' names or else their display colours."""
+    channels = ElementTree.fromstring(ome).findall("{*}Image/{*}Pixels/{*}Channel")
+    named = [each.get("Name", "").strip().casefold() for each in channels]
+    shown = [int(each.get("Color", 0)) >> 8 & 0xFFFFFF for each in channels]
+    declarations: tuple[tuple[list, tuple], ...] = (
+        (named, ("red", "green", "blue")),
+        (named, ("r", "g", "b")),
+        (shown, (0xFF0000, 0x00FF00, 0x0000FF)),
+    )
+    for declared, wanted in declarations:
+        if set(wanted) <= set(declared):
+            return [declared.index(colour) for colour in wanted]
+    return [0, 1, 2]
+
+
+def _as_bytes(pixels: np.ndarray) -> np.ndarray:
+    if pixels.dtype not in (np.uint8, np.uint16):
         # A half-written header can also read like this.
         raise IncompleteImage(str(unsupported(f"{pixels.dtype} samples")))
-    background = np.percentile(pixels[::8, ::8], 99)
-    bits = next(bits for bits in (8, 10, 12, 14, 16) if background < 2**bits)
-    return np.minimum(pixels >> (bits - 8), 255).astype(np.uint8)
+    return pixels if pixels.dtype == np.uint8 else to_8_bits(pixels)
 
 
-_SIGNATURES: dict[tuple[bytes, ...], type[Format]] = {
-    (b"\xff\xd8",): Jpeg,
-    (b"\x89PNG",): Png,
-    (b"BM",): Bmp,
-    (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"): Tiff,
+_SIGNATURES: dict[bytes, type[Format]] = {
+    rb"\xff\xd8": Jpeg,
+    rb"\x89PNG": Png,
+    rb"BM": Bmp,
+    rb"II[*+]\0|MM\0[*+]": Tiff,
+    rb"RIFF....WEBP": Webp,
+    rb"....ftyp(hei[cxms]|mif1)": Heic,
 }
 
 
 def identify(stream: BinaryIO) -> Format:
     """The format by content, whatever the file's name says. Reads only the header."""
-    start = stream.read(8)
+    start = stream.read(12)
     stream.seek(0)
-    for signatures, kind in _SIGNATURES.items():
-        if start.startswith(signatures):
+    for signature, kind in _SIGNATURES.items():
+        if re.match(signature, start, re.DOTALL):
             found = kind()
             with found.blaming_the_file():
                 found.read_header(stream)
@@ -219,6 +287,6 @@ def identify(stream: BinaryIO) -> Format:
             return found
     if not start:
         raise IncompleteImage("the file is empty")
-    if len(start.rstrip(b"\0")) < 4:
+    if len(start.rstrip(b"\0")) < (12 if start.startswith((b"RIFF", b"\0")) else 4):
         raise IncompleteImage("the file is truncated (cut off): it has no image header")
-    raise UnreadableImage("the file is not an image in JPEG, PNG, BMP or TIFF format")
+    raise UnreadableImage("the file is not an image in JPEG, PNG, BMP, TIFF, WebP or HEIC format")

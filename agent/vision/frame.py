@@ -12,6 +12,7 @@ import numpy as np
 from agent.errors import UnreadableImage
 from agent.vision.filenames import UNSUPPORTED, extension
 from agent.vision.formats import GREYSCALE, IncompleteImage, Pixels, identify, unsupported
+from agent.vision.samples import to_srgb
 
 MAX_FILE_BYTES = 1 << 30
 _WORTH_A_LOOK_FIRST = 1 << 24
@@ -102,6 +103,7 @@ class Frame:
     def _decode(self, reduction: int) -> np.ndarray:
         with self._format.blaming_the_file():
             pixels = self._format.decode(io.BytesIO(self._content), reduction)
+        pixels = to_srgb(pixels, self._format.profile)
         if self._format.orientation in _UPRIGHT:
             pixels = _UPRIGHT[self._format.orientation](pixels)
         if _is_grey(pixels[::16, ::16]) and _is_grey(pixels) and pixels.min() < pixels.max():

@@ -80,7 +80,7 @@ def test_every_format_gives_the_same_figures_under_their_loinc_codes(bench):
     order, results = hl7(exported(bench.config, "hl7"))
     assert (order.obr_3.ei_1.value, order.obr_4.ce_1.value) == ("A", "69738-3")
     assert {code: float(results[code].obx_5.value) for code in expected} == expected
-    assert (results["26511-6"].obx_7.value, results["26511-6"].obx_8.value) == ("45-84", "N")
+    assert results["26511-6"].obx_7.value == "45-84"
     report = fhir(exported(bench.config, "fhir"))
     values = {each.code.coding[0].code: each.valueQuantity.value for each in report.contained}
     assert expected.items() <= values.items() and len(values) == len(results) == 9
@@ -169,6 +169,15 @@ def test_a_share_is_rounded_once(bench):
     assert ">3.8<" in page and ">3.9<" not in page
 
 
+def test_a_ranged_class_is_marked_as_its_flags_have_it(bench):
+    with bench.case_store.revising():
+        bench.case_store.edit("A").note_calibration(["neutrophil", "lymphocyte", "monocyte"])
+    bench.add("A", ["neutrophil"] * 75 + ["lymphocyte"] * 5 + ["monocyte"] * 20)
+    _, results = hl7(exported(bench.config, "hl7"))
+    marks = [results[code].obx_8.value for code in ("26511-6", "26478-8", "26485-3", "26450-7")]
+    assert marks == ["N", "L", "H", ""]
+
+
 def test_abnormal_results_are_marked_alike_everywhere_and_unassessed_ones_are_not(bench, board):
     labels = ["blast"] * 3 + ["immature_granulocyte"] * 5 + ["basophil"] + ["neutrophil"] * 12
     bench.review("confirm", bench.add("A", labels))
@@ -182,7 +191,7 @@ def test_abnormal_results_are_marked_alike_everywhere_and_unassessed_ones_are_no
             Archive(database).file(*message)
     page = {name: share["side"] for name, share in board.start().get("cases/1")["shares"].items()}
     marked = {name: side for name, side in page.items() if side}
-    assert marked == {"blast": "H", "immature_granulocyte": "H", "lymphocyte": "L"}
+    assert marked == {"blast": "H", "immature_granulocyte": "H"}
 
     segments = exported(bench.config, "hl7").split("\r")
     assert [s.split("|")[8] for s in segments if s.startswith("OBX")] == list(page.values())

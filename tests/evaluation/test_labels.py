@@ -168,3 +168,26 @@ def test_class_folders(tmp_path):
         ("neutrophil_band", None),
         ("odd_one", None),
     ]
+
+
+@pytest.mark.parametrize(
+    "columns", ["x,y", "Centroid X px,Centroid Y px", "x_center,y_center", "left,top", "bbox,area"]
+)
+def test_a_position_is_never_ignored(table, columns):
+    assert "seems to give a position" in problem(table(f"path,label,{columns}\na.jpg,blast,9,9\n"))
+
+
+def test_other_columns_are_no_positions(table):
+    (record,) = read_labels(
+        table("path,label,width,height,sex,centre,box\na.jpg,blast,9,9,f,1,2\n")
+    )
+    assert (record.label, record.box) == ("blast", None)
+
+
+def test_a_box_in_fractions_is_refused(table):
+    assert "fractions" in problem(table("path,label,x0,y0,x1,y1\na.jpg,blast,0.1,0.3,0.4,0.7\n"))
+
+
+def test_an_unclosed_quote_in_a_long_table_is_named(table):
+    said = problem(table('path,label\n"a.jpg,blast\n' + "b.jpg,blast\n" * 20_000))
+    assert "quote" in said and "UTF-8" not in said

@@ -79,3 +79,17 @@ def test_every_station_key_is_documented():
         keys = [f"{name}.{key}" for key, _ in value] if ours else [name]
         assert isinstance(value, BaseModel) or not ours
         assert set(keys) <= documented
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("site: " + "[" * 2000 + "]" * 2000, "nested too deeply"),
+        ("".join(f"key{number}: 1\n" for number in range(2000)), "key0: .*and 1990 more"),
+    ],
+    ids=["deep", "many"],
+)
+def test_an_absurd_file_gets_a_short_error(load, text, named):
+    with pytest.raises(UserError, match=named) as raised:
+        load(text)
+    assert len(str(raised.value)) < 1000

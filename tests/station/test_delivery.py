@@ -4,6 +4,7 @@ import socket
 import subprocess
 import threading
 import tracemalloc
+from collections import Counter
 from contextlib import contextmanager
 
 import psutil
@@ -85,6 +86,28 @@ def test_oversize_messages_wait_and_block_no_others(database, mosquitto, limit):
     mosquitto.restart()
     with publishing(database, mosquitto.url):
         wait_until(lambda: len(heard.all("image")) == 50)
+
+
+def test_withheld_acknowledgements_do_not_stall_the_outbox(
+    database, mosquitto, monkeypatch, caplog
+):
+    """As from a broker that takes only so many messages from each connection."""
+    monkeypatch.setattr("agent.mqtt.sender.ACKNOWLEDGEMENT_S", 0.5)
+    publish, taken = MqttConnection.publish, Counter()
+
+    def throttled(connection, topic, payload):
+        taken[connection] += 1
+        return (
+            publish(connection, topic, payload) if taken[connection] <= 120 else -taken[connection]
+        )
+
+    monkeypatch.setattr(MqttConnection, "publish", throttled)
+    heard = mosquitto.start().subscribe()
+    store(database, 300)
+    with publishing(database, mosquitto.url):
+        wait_until(Outbox(database).is_empty)
+    assert len(heard.catch_up().cells()) == 300
+    assert "has not acknowledged" in caplog.text
 
 
 def test_a_denied_topic_waits_and_shows_its_cause(station, mosquitto, pictures):
