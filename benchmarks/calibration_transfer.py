@@ -19,20 +19,35 @@ SETS = {
     "barcelona": ("cells.csv", "test"),
     "hopkins": ("cells.csv", "test"),
     "munich": ("cells.csv", "test"),
+    "munich15": ("cells.csv", "test"),
+    "marrow": ("cells.csv", "test"),
     "raabin": ("cells.csv", "external"),
+    "jiangxi": ("cells.csv", "external"),
     "bccd": ("fields.csv", "test"),
-    "draaslan": ("fields.csv", "external"),
     "rvpbs": ("fields.csv", "external"),
+    "draaslan": ("fields.csv", "external"),
+    "pig": ("fields.csv", "test"),
 }
-COLUMNS = ("accuracy", "balanced_accuracy", "calibration_error", "blast_recall", "false_blasts")
+# Of the cells of some classes, the share that is given a label.
+CALLED = {
+    "blast recall": (("blast",), "blast"),
+    "lymphocytes and monocytes called blast": (("lymphocyte", "monocyte"), "blast"),
+    "lymphocytes called reactive": (("lymphocyte",), "reactive_lymphocyte"),
+    "erythroblast recall": (("erythroblast",), "erythroblast"),
+}
 
 
 def print_models(title: str, figures: dict) -> None:
-    models = {"ensemble": figures} | figures["members"]
-    print(f"\n| {title}, {figures['cells']} cells | {' | '.join(COLUMNS)} |")
-    print("|---" * (len(COLUMNS) + 1) + "|")
-    for name, model in models.items():
-        print(f"| {name} | {' | '.join(with_interval(model, c) for c in COLUMNS)} |", flush=True)
+    members = ", ".join(
+        f"{name} {percent(m['accuracy'])}" for name, m in figures["members"].items()
+    )
+    print(f"{title} ({figures['cells']}): accuracy {with_interval(figures, 'accuracy')}; {members}")
+    print(f"  calibration error {percent(figures['calibration_error'])}")
+    rows = dict(zip(figures["classes"], figures["confusion"], strict=True))
+    for what, (classes, label) in CALLED.items():
+        if label in rows and (cells := sum(sum(rows.get(name, ())) for name in classes)):
+            called = sum(rows[name][figures["classes"].index(label)] for name in classes)
+            print(f"  {what}: {percent(called / cells)} ({called} of {cells})", flush=True)
 
 
 def main() -> None:
@@ -52,10 +67,12 @@ def main() -> None:
             found = collect(pipeline, records, {site: measure_scale(pipeline, records)})
             if found.matching.frames:
                 finder = finder_figures(found.matching)
-                print(
-                    f"\nFinder on {site}: recall {with_interval(finder, 'recall')}, "
-                    f"precision {with_interval(finder, 'precision')}"
-                )
+                for kind, stage in (("", "Found"), ("counted_", "Counted")):
+                    print(
+                        f"{stage} on {site}, {finder['boxes']} boxes: "
+                        f"recall {with_interval(finder, f'{kind}recall')}, "
+                        f"precision {with_interval(finder, f'{kind}precision')}"
+                    )
             elif found.missed:
                 print(f"\nNo result for {percent(len(found.missed) / len(records))} of {site}")
             figures, _ = measure_cells(pipeline.classifier, found.cells)

@@ -134,8 +134,8 @@ def plain_field_script(pipeline, um_per_px):
 
     def work(files):
         for frame in map(_Decoded, files):
-            look = run_at_scale(frame, finder, um_per_px)
-            for x, y in look.reading.cells()[:, :2] / look.zoom:
+            scaled = run_at_scale(frame, finder, um_per_px)
+            for x, y in scaled.output.cells()[:, :2] / scaled.zoom:
                 side = manifest.crop_um / um_per_px
                 pipeline.embed(cut_square(frame.pixels(), x, y, side, manifest.input_px)[None])
 

@@ -182,7 +182,7 @@ def host(_pipeline, images):
 
 
 def finding(pipeline, images):
-    """On a decoded frame whose scale is known, as it is after a case's first."""
+    """On a decoded frame whose scale is known, as it is after calibration."""
     finder = Finder(pipeline.bundle, pipeline.backend)
     for name, files in images.items():
         ratios = []
@@ -190,7 +190,7 @@ def finding(pipeline, images):
             frame = Frame.read(file)
             scale = pipeline.detector(frame).um_per_px
             began = time.perf_counter()
-            find_scale(frame, finder, scale).reading.cells()
+            find_scale(frame, finder, scale).output.cells()
             ratios.append((time.perf_counter() - began) / peers.bare_decoding([file]))
         report(f"{name}: finding cells, over a full decode", ratios)
 

@@ -126,5 +126,7 @@ def refit_heads(
         checkpoint=checkpoint,
     )
     shift = np.log([recipe.odds.get(name, 1) for name in classes])
-    for network in members.values():
+    for name, network in members.items():
         network.output.bias.data += torch.tensor(shift).to(network.output.bias)
+        for values in network.output.parameters():
+            values.data /= recipe.temperatures.get(name, 1)

@@ -46,6 +46,8 @@ class HeadRecipe(StrictModel):
     rate: Positive = 3e-3
     augmented_share: float = Field(default=0.3, gt=0, lt=1)
     odds: dict[str, Positive] = Field(default_factory=dict)  # factors on each class's probability
+    # By member. A weaker one that is made less sure is outvoted where the others agree.
+    temperatures: dict[str, Positive] = Field(default_factory=dict)
 
 
 class RefineRecipe(StrictModel):

@@ -8,6 +8,7 @@ import numpy as np
 
 from agent.errors import UnreadableImage
 from agent.vision.finder import SURE_SCORE, Finder
+from agent.vision.scale import ScaledFrame
 
 EXCHANGED = (
     "the colours are wrong: red and blue seem to be exchanged (BGR saved as RGB?); "
@@ -16,30 +17,22 @@ EXCHANGED = (
 REDDEST_NUCLEUS = 0.1  # real ones reach 0.03, at ten laboratories
 BLUER_RED_CELLS = 0.05
 CELLS_CHECKED = 5
-SAMPLED_PIXELS = 1024
-STAINED_DENSITY = 0.1
 
 
-def require_colour_order(overview: np.ndarray, cells: np.ndarray, finder: Finder) -> None:
-    """`cells` holds the finder's rows for `overview`. It may have missed them for their colour."""
-    cells = cells[cells[:, 3] >= SURE_SCORE]
+def require_colour_order(scaled: ScaledFrame, finder: Finder) -> None:
+    """The finder may have missed the cells for their colour, so it is then shown them exchanged."""
+    overview, cells = scaled.overview, scaled.cells[scaled.cells[:, 3] >= SURE_SCORE]
     if missed := not len(cells):
         cells = finder(overview[..., ::-1]).cells(SURE_SCORE)
     if not len(cells):
         return
-    step = max(1, round((overview[..., 0].size / SAMPLED_PIXELS) ** 0.5))
-    sample = overview[::step, ::step].reshape(-1, 3)
-    background = np.sort(sample, axis=0)[len(sample) * 19 // 20]
-
-    def density(pixels: np.ndarray) -> np.ndarray:
-        return np.log((background + np.float32(4)) / (pixels.reshape(-1, 3) + np.float32(4)))
-
     surest = cells[np.argsort(-cells[:, 3])[:CELLS_CHECKED]]
-    nuclei = min(_redness(_nucleus(density(_middle(overview, *cell[:3])))) for cell in surest)
+    nuclei = min(
+        _redness(_nucleus(scaled.density.of(_middle(overview, *cell[:3])))) for cell in surest
+    )
     if nuclei <= REDDEST_NUCLEUS:
         return
-    around = density(sample[sample.max(1) > background.max() / 5])  # not an eyepiece's surround
-    around = around[around[:, 1] > STAINED_DENSITY]
+    around = scaled.density.stained
     red_cells = _redness(np.median(around, axis=0)) if len(around) else 0
     # Among red cells that are red, what only looks like a nucleus when exchanged is brown dirt.
     if red_cells < nuclei - BLUER_RED_CELLS and not (missed and red_cells > BLUER_RED_CELLS):

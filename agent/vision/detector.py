@@ -83,9 +83,8 @@ class CellDetector:
             )
 
         scale, source = _choose_scale(scaled, given, fallback)
-        found = scaled.output.cells()
-        require_colour_order(scaled.overview, found, self._finder)
-        found = found / (*scaled.zoom, scaled.zoom.mean(), 1)
+        require_colour_order(scaled, self._finder)
+        found = scaled.cells / (*scaled.zoom, scaled.zoom.mean(), 1)
         found[:, :2] = found[:, :2].clip(0, (frame.width - 1, frame.height - 1))
         places = found[:, [0, 1, 3]] if centres is None else np.array([(*c, 1) for c in centres])
         places = places.reshape(-1, 3)

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from agent.vision.crop import resize
+from agent.vision.density import Density
 from agent.vision.finder import UM_PER_PX, Finder, FinderOutput
 from agent.vision.frame import Frame
 
@@ -15,6 +17,7 @@ SETTLED = 1.15
 # Objectives differ by 1.5 times or more; red cells, even in anaemia, by much less than this.
 OTHER_MAGNIFICATION = 1.33
 MAX_SCALE_ERROR = 0.1  # from red cells it is about 0.07, and from white cells alone 0.12
+MIN_STAINED_AREA = 1.3  # as a multiple of the white cells'; the rest is red cells
 MAX_STEPS = 4
 NARROWEST_FIELD_UM = 7  # less cannot hold a cell
 
@@ -42,9 +45,21 @@ class ScaledFrame:
             min(self.overview.shape[:2]) >= NARROWEST_FIELD_UM / UM_PER_PX and self.output.is_smear
         )
 
+    @cached_property
+    def cells(self) -> np.ndarray:
+        return self.output.cells()
+
+    @cached_property
+    def density(self) -> Density:
+        return Density(self.overview)
+
     @property
     def trusted(self) -> bool:
-        return self.is_smear and self.output.scale_error < MAX_SCALE_ERROR
+        """White cells alone can look convincing, but one patient's are smaller than another's."""
+        if not self.is_smear or self.output.scale_error >= MAX_SCALE_ERROR:
+            return False
+        white_cells = math.pi / 4 * float((self.cells[:, 2] ** 2).sum())
+        return self.density.stained_area > MIN_STAINED_AREA * white_cells
 
     def contradicts(self, um_per_px: float) -> bool:
         return self.trusted and ratio(self.measured, um_per_px) > OTHER_MAGNIFICATION

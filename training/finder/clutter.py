@@ -23,7 +23,7 @@ def cloud(rng: np.random.Generator, side: int, channels: int) -> np.ndarray:
 
 def write(rng: np.random.Generator, picture: np.ndarray, lines: int) -> None:
     """Lines of text, drawn large and shrunk, as a camera would see them."""
-    side, size = len(picture), rng.uniform(0.25, 1.6)
+    side, size = len(picture), rng.uniform(0.45, 1.27) ** 2
     ink = np.zeros((3 * side, 3 * side), np.uint8)
     left, top = rng.integers(-10, side), rng.integers(3 * side if lines == 1 else 40)
     font, thickness = int(rng.integers(5)), int(rng.integers(1, 4))
@@ -99,14 +99,14 @@ def everyday_scene(rng: np.random.Generator, side: int) -> np.ndarray:
 
 def no_smear(rng: np.random.Generator, side: int) -> np.ndarray:
     """A blank slide, a lens cap, noise, a document, or the shapes of an everyday scene."""
-    if rng.random() < 0.65:
+    if rng.random() < 0.5:
         return everyday_scene(rng, side)
     spread = rng.choice([0, 2, 10, 50]) * rng.random()
     texture = cloud(rng, side, rng.choice([1, 3])) * spread
     picture = np.clip(texture + np.array(random_colour(rng)), 0, 255).astype(np.uint8)
-    match rng.integers(5):
-        case 0:
-            write(rng, picture, lines=30)
+    match rng.integers(6):
+        case 0 | 5:
+            write(rng, picture, lines=40)
         case 1:
             for _ in range(rng.integers(1, 40)):
                 corners = rng.uniform(0, side, 2) + rng.normal(0, rng.uniform(3, 40), (4, 2))

@@ -20,11 +20,11 @@ DETECTING_SCALES = (UM_PER_PX / 1.35, UM_PER_PX * 1.35)
 MEASURING_SCALES = (0.15, 5.0)
 # The share of each kind of scene, and its coarsest scale: a small frame would shrink to a speck.
 KINDS = {
-    "nothing": (0.09, 1.2),
-    "field": (0.3, 1.4),
-    "cell": (0.2, 1.2),
-    "packed": (0.04, 2.4),
-    "collage": (0.37, MEASURING_SCALES[1]),
+    "nothing": (0.14, 1.2),
+    "field": (0.22, 1.4),
+    "cell": (0.18, 1.2),
+    "packed": (0.06, 2.4),
+    "collage": (0.4, MEASURING_SCALES[1]),
 }
 
 
@@ -224,9 +224,10 @@ class Scenes:
         if rng.random() < 0.5:
             scene.lay_red_cells(_any_of(rng, self._fields))
         alike = self._cells[self._labels[self._cells] == self._labels[rng.choice(self._cells)]]
-        cells = [self._draw(scene, alike, rng.uniform(0.9, 1.1)) for _ in range(6)]
+        size = rng.uniform(0.75, 1.3)  # one patient's blasts are alike, and unlike another's
+        cells = [self._draw(scene, alike, size * rng.uniform(0.93, 1.07)) for _ in range(6)]
         diameter = np.mean([2 * math.sqrt(c[..., 3].sum() / 255 / math.pi) for c in cells])
-        step = max(diameter * rng.uniform(0.9, 1.5), SIDE / (6.5 if counted else 16))
+        step = max(diameter * rng.uniform(0.75, 1.4), SIDE / (6.5 if counted else 16))
         rows = np.arange(rng.uniform(0, step), SIDE, step)
         for centre in itertools.product(rows, rows):
             layers = np.rot90(cells[rng.integers(len(cells))], int(rng.integers(4)))
@@ -259,7 +260,7 @@ class Scenes:
                 layers = self._draw(scene, self._platelets, rng.uniform(0.35, 0.75))
                 scene.paste(layers, rng.normal(clump, spread), counted=False, whole=False)
 
-        crowded, faded = rng.random(2) < (0.35, 0.25)
+        crowded, faded = rng.random(2) < (0.5, 0.25)
         centre, last_radius = rng.uniform(0, SIDE, 2), 0.0
         for _ in range(rng.integers(3, 14) if crowded else rng.integers(4)):
             # Sizes vary apart from the red cells, so that the scale is read from those.
@@ -270,7 +271,7 @@ class Scenes:
             touching = last_radius > 0 and rng.random() < (0.8 if crowded else 0.2)
             if touching:
                 angle = rng.uniform(0, 2 * math.pi)
-                step = (last_radius + radius) * rng.uniform(0.62, 1)
+                step = (last_radius + radius) * rng.uniform(0.58, 0.95)
                 centre = centre + step * np.array([math.cos(angle), math.sin(angle)])
             else:
                 centre = rng.uniform(-4, SIDE + 4, 2)

@@ -56,12 +56,4 @@ teacher:
   length: 0.38
   share: 0.5
 heads:
-  # A missed blast costs most. The finder already turns platelets away.
-  odds:
-    neutrophil_band: 1.5
-    neutrophil_segmented: 1.5
-    reactive_lymphocyte: 0.7
-    monocyte: 1.5
-    eosinophil: 1.8
-    blast: 3
-    platelet: 0.3
+  odds: {}
