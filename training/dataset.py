@@ -29,6 +29,7 @@ OWN_SPLIT = ("train",) * 8 + ("val", "calibration")
 FEWEST_TO_SPLIT = 10  # patients, or cells where none is named
 EXAMPLES_PER_CLASS = 400
 CELLS_PER_RED_CELL = 6
+NOISY = 0.1  # the share of wrong labels from which a site takes no part in the temperature
 
 
 def _patient_numbers(records: Sequence[Record]) -> np.ndarray:
@@ -166,7 +167,8 @@ class Dataset:
         """A split as the trained bundle sees it in service; of `train`, always a sample."""
         records = _of_classes(self.cells(split), trained.bundle.manifest.classes)
         if prefer_clean:
-            records = [r for r in records if r.site not in self._recipe.label_noise] or records
+            noise = self._recipe.label_noise
+            records = [r for r in records if noise.get(r.site or "", 0) < NOISY] or records
         if most or split == "train":
             records = _evenly(records, most or EXAMPLES_PER_CLASS)
         return collect(trained, records, self.scales, progress_bar, cut_missed=True).cells

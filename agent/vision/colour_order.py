@@ -4,6 +4,7 @@ Every Romanowsky stain leaves a nucleus between blue and magenta, so it absorbs 
 red as blue. Exchanged, it is redder than that, and redder than its red cells.
 """
 
+from statistics import median_low
 import numpy as np
 
 from agent.errors import UnreadableImage
@@ -27,7 +28,7 @@ def require_colour_order(scaled: ScaledFrame, finder: Finder) -> None:
     if not len(cells):
         return
     surest = cells[np.argsort(-cells[:, 3])[:CELLS_CHECKED]]
-    nuclei = min(
+    nuclei = median_low(
         _redness(_nucleus(scaled.density.of(_middle(overview, *cell[:3])))) for cell in surest
     )
     if nuclei <= REDDEST_NUCLEUS:

@@ -13,7 +13,7 @@ from agent.vision.crop import cut_square
 from agent.vision.finder import SURE_SCORE, Finder
 from agent.vision.frame import Frame
 from agent.vision.neighbours import near
-from agent.vision.quality import Fault, crop_faults, overlaps, why_no_smear
+from agent.vision.quality import Fault, crop_faults, is_bright_field, overlaps, why_no_smear
 from agent.vision.scale import ScaledFrame, find_scale, first_guess, ratio
 
 TYPICAL_CELL_UM = 12
@@ -76,7 +76,8 @@ class CellDetector:
         scaled = find_scale(frame, self._finder, expected)
         changed = expected is not None and scaled.assumed != expected
         given = um_per_px or (None if changed else expected)
-        if not scaled.is_smear:
+        # With no red cells to go by, the finder can take a round purple thing for a cell.
+        if not (scaled.trusted or (scaled.is_smear and is_bright_field(scaled.overview, scaled.cells))):
             problem = why_no_smear(scaled.overview)
             return FrameDetections(
                 given or scaled.measured, "unknown", None, scaled.overview, (), problem

@@ -18,7 +18,7 @@ TYPICAL_DIAMETER_PX = 20
 # The output channels. Sizes and scales are logarithms of a ratio to the constants above.
 CENTRE, OFFSET_X, OFFSET_Y, DIAMETER, SCALE, SCALE_PRECISION, SMEAR = range(7)
 
-MIN_SCORE = 0.25
+MIN_SCORE = 0.2
 SURE_SCORE = 0.45
 SAME_CELL = 0.45  # centres nearer than this share of the larger diameter are one cell
 TILE_MARGIN_PX = 48

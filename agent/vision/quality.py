@@ -51,6 +51,17 @@ def overlaps(x: float, y: float, diameter: float, others: np.ndarray) -> bool:
     return bool((np.hypot(others[:, 0] - x, others[:, 1] - y) < MIN_SEPARATION * touching).any())
 
 
+def is_bright_field(overview: np.ndarray, cells: np.ndarray) -> bool:
+    """A stained cell is darker than the slide around it. A flower is brighter than its leaves."""
+    inside = np.zeros(overview.shape[:2], np.uint8)
+    for x, y, diameter, _ in cells.tolist():
+        cv2.circle(inside, (round(x), round(y)), round(diameter / 2), (1,), cv2.FILLED)
+    brightness = overview.max(2)
+    if inside.all() or not inside.any():
+        return True
+    return bool(np.median(brightness[inside > 0]) < np.percentile(brightness[inside == 0], 90))
+
+
 def why_no_smear(overview: np.ndarray) -> str:
     """For a frame in which the finder sees no blood."""
     if np.percentile(overview, 99) < DARKEST_BACKGROUND:

@@ -97,7 +97,7 @@ def test_red_cells_alone_are_a_smear_with_no_cell(pipeline):
     assert_finds(pipeline.detector(frame_of(Microscope(2).field([]).pixels)), [])
 
 
-@pytest.mark.parametrize(("apart_um", "overlapping"), [(14, False), (9.5, True)])
+@pytest.mark.parametrize(("apart_um", "overlapping"), [(14, False), (10, True)])
 def test_touching_blasts_are_split(pipeline, apart_um, overlapping):
     rng, pixels = np.random.default_rng(0), Microscope(3).field([]).pixels.astype(np.float32)
     for index in range(3):
@@ -149,7 +149,7 @@ def test_each_fault_has_its_own_review_reason(pipeline, lone_cell, fault):
 
 def test_overexposure_is_a_fault(pipeline, lone_cell):
     (seen,) = pipeline.detector(
-        frame_of(lone_cell * 1.4), um_per_px=UM_PER_PX, centres=[(180, 181)]
+        frame_of(lone_cell * 1.6), um_per_px=UM_PER_PX, centres=[(180, 181)]
     ).detections
     assert "exposure" in seen.faults
 

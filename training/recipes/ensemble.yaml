@@ -56,4 +56,17 @@ teacher:
   length: 0.38
   share: 0.5
 heads:
-  odds: {}
+  # Common classes are drawn less often than they occur, and a missed blast costs most. A false
+  # detection must end as an artefact, and would otherwise pass for an erythroblast.
+  odds:
+    neutrophil_band: 2.2
+    neutrophil_segmented: 2.2
+    lymphocyte: 1.4
+    reactive_lymphocyte: 0.6
+    monocyte: 1.6
+    eosinophil: 1.6
+    blast: 2.2
+    erythroblast: 0.5
+    smudge: 0.7
+    artefact: 5
+  temperatures: {shufflenet: 2}
