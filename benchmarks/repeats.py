@@ -27,14 +27,9 @@ def overlapping_pairs(pipeline, files, seed=0):
         full = np.array(pixels.shape[1::-1])
         size = (full * 0.69).astype(int)
         corners = rng.integers(0, full - size + 1, (2, 2))
-        repeat_index, detected_frames = RepeatIndex(), []
-        for corner in corners:
-            usual = detected_frames[0].um_per_px if detected_frames else None
-            detected_frames.append(
-                pipeline.analyse(
-                    photograph(pixels, corner, size, rng), usual_um_per_px=usual
-                ).detected
-            )
+        repeat_index = RepeatIndex()
+        frames = (photograph(pixels, corner, size, rng) for corner in corners)
+        detected_frames = [pipeline.analyse(frame).detected for frame in frames]
         if not all(detected.detections for detected in detected_frames):
             continue
         add_field(repeat_index, detected_frames[0], size[0], "first")

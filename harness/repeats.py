@@ -29,11 +29,10 @@ def photograph(pixels, corner, size, rng):
 
 def merges_within(pipeline, files):
     """Pairs of (file, x, y) that were merged when these captures were made one case."""
-    repeat_index, pairs, places, usual = RepeatIndex(), [], {}, None
+    repeat_index, pairs, places = RepeatIndex(), [], {}
     for file in files:
         frame = Frame.read(file)
-        detected = pipeline.detector(frame, usual_um_per_px=usual)
-        usual = usual or detected.measured_um_per_px
+        detected = pipeline.analyse(frame).detected
         for index, seen in enumerate(detected.detections):
             places[f"{file}-{index}"] = str(file), round(seen.x), round(seen.y)
         if detected.detections:

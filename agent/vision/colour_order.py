@@ -5,6 +5,7 @@ red as blue. Exchanged, it is redder than that, and redder than its red cells.
 """
 
 from statistics import median_low
+
 import numpy as np
 
 from agent.errors import UnreadableImage

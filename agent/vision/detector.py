@@ -77,7 +77,9 @@ class CellDetector:
         changed = expected is not None and scaled.assumed != expected
         given = um_per_px or (None if changed else expected)
         # With no red cells to go by, the finder can take a round purple thing for a cell.
-        if not (scaled.trusted or (scaled.is_smear and is_bright_field(scaled.overview, scaled.cells))):
+        if not (
+            scaled.trusted or (scaled.is_smear and is_bright_field(scaled.overview, scaled.cells))
+        ):
             problem = why_no_smear(scaled.overview)
             return FrameDetections(
                 given or scaled.measured, "unknown", None, scaled.overview, (), problem

@@ -56,7 +56,7 @@ def is_bright_field(overview: np.ndarray, cells: np.ndarray) -> bool:
     inside = np.zeros(overview.shape[:2], np.uint8)
     for x, y, diameter, _ in cells.tolist():
         cv2.circle(inside, (round(x), round(y)), round(diameter / 2), (1,), cv2.FILLED)
-    brightness = overview.max(2)
+    brightness = overview.mean(2)
     if inside.all() or not inside.any():
         return True
     return bool(np.median(brightness[inside > 0]) < np.percentile(brightness[inside == 0], 90))

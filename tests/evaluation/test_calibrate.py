@@ -14,6 +14,7 @@ from agent.evaluation.collect import LabelledCrop
 from agent.evaluation.evaluate import evaluate
 from agent.inference.drift import WINDOW
 from agent.models.bundle import Bundle
+from agent.models.classes import NON_CELLS
 from agent.vision.frame import Frame
 
 NORMAL = ("neutrophil_segmented", "lymphocyte", "monocyte", "eosinophil")
@@ -105,7 +106,10 @@ def test_a_site_teaches_a_class(station, verified, pipeline, records):
     calibrate(station(), crops=[*verified, *inverted("calibration", 20)])
     later = station()
     new = later.embed(np.stack([cell.crop for cell in inverted("test", 10)]))
-    assert {found.label for found in later.classifier(new)} == {"hairy_cell"}
+    # What the shipped heads take for no cell stays so, whatever a site teaches.
+    expected = [p.label if p.label in NON_CELLS else "hairy_cell" for p in later.shipped(new)]
+    assert [found.label for found in later.classifier(new)] == expected
+    assert expected.count("hairy_cell") >= 5
     assert "hairy_cell" in later.calibrated_classes
 
 

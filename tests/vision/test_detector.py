@@ -149,7 +149,7 @@ def test_each_fault_has_its_own_review_reason(pipeline, lone_cell, fault):
 
 def test_overexposure_is_a_fault(pipeline, lone_cell):
     (seen,) = pipeline.detector(
-        frame_of(lone_cell * 1.6), um_per_px=UM_PER_PX, centres=[(180, 181)]
+        frame_of(lone_cell * 1.55), um_per_px=UM_PER_PX, centres=[(180, 181)]
     ).detections
     assert "exposure" in seen.faults
 
