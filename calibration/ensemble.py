@@ -14,6 +14,7 @@ from calibration.heads import Heads, softmax
 from calibration.sample import Inputs
 
 BATCH = 256
+MAJORITY = 0.51  # enough to stay the label
 
 # Takes (cells, ..., members, classes) probabilities, the cells' `Inputs.added`, and the weight of
 # a second opinion, which broadcasts against the probabilities. Gives new probabilities.
@@ -56,8 +57,8 @@ class Ensemble:
     masks: Sequence[np.ndarray] = field(repr=False)  # (passes, width) for each member
     pool_weight: np.ndarray = field(default_factory=lambda: np.zeros(1))  # for each head
     post_process: PostProcess = unchanged
-    # Classes that are no cell. Where the shipped head sees one, the fitted heads have no say: a
-    # site labels real cells, so they have never been shown a false detection.
+    # Classes that are no cell. Where the shipped head sees one, that stays the label: a
+    # site labels real cells, so its heads have never been shown a false detection.
     non_cells: tuple[int, ...] = ()
 
     @property
@@ -80,7 +81,10 @@ class Ensemble:
         means /= means.sum(-1, keepdims=True)
         shipped = means[:, :, 0].mean(1)
         rejected = (shipped.argmax(1)[:, None] == self.non_cells).any(1)
-        means[rejected] = means[rejected, :, :1]
+        if rejected.any():
+            # The fitted heads keep the rest: a score near 0 would put its class in every set.
+            label = np.eye(shipped.shape[1])[shipped[rejected].argmax(1), None, None]
+            means[rejected, :, 1:] += MAJORITY * (label - means[rejected, :, 1:])
         by_fold, weight = means[:, :, self.fitted].swapaxes(1, 2), self.pool_weight[self.fitted]
         members = by_fold.mean(1)
         return Prediction(

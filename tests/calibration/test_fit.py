@@ -192,3 +192,15 @@ def test_a_fitted_head_cannot_make_a_cell_of_what_the_shipped_one_rejects(guarde
         SHIPPED.with_arrays(model.to_arrays()), cells(1, [0, 0, 0, 200], stained, noise=0.3)
     )
     assert (labels == 3).all() == guarded
+
+
+def test_a_rejected_cell_keeps_a_usable_score_for_its_fitted_class():
+    """A score near 0, from one labelled cell, would put that class in every set."""
+    free = fit(cells(0, [40] * 4, noise=0.5)).model.ensemble
+    moved = cells(1, [100], noise=0.5).inputs  # which the shipped head calls monocytes
+    guarded = replace(free, non_cells=(2,)).predict(moved)
+    rejected = guarded.shipped.argmax(1) == 2
+    assert rejected.sum() > 30 and (guarded.labels[rejected] == 2).all()
+    assert guarded.probabilities[rejected, 0] == pytest.approx(
+        0.49 * free.predict(moved).probabilities[rejected, 0]
+    )
