@@ -1,4 +1,4 @@
-"""Plays each site of the corpus over random splits, and prints the tables of docs/calibration.md.
+"""Plays each site of the corpus over random splits, and prints the tables of docs/statistics.md.
 
 python -m benchmarks.calibration_sites CORPUS [raabin curve rvpbs barcelona hopkins drift]
 """

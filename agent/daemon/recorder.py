@@ -4,8 +4,6 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from agent.capture.reading import continues
 from agent.cases.differential import percent_interval
 from agent.cases.repeats import ANCHORS_KEPT, RepeatIndex, Repeats
@@ -19,7 +17,6 @@ from agent.models.classes import reported_class
 from agent.store.file_index import CaptureEntry, FileIndex
 from agent.store.messages import MessageStore
 from agent.store.scales import ScaleStore
-from agent.vision.neighbours import near
 
 REPEAT_INDEXES_KEPT = 8
 PARTLY_BLANK = "part of the image is blank, so the file may be unfinished"
@@ -49,7 +46,6 @@ class Recorder:
     def warm_up(self) -> None:
         """Load what the start left out, so that the first capture does not wait for it."""
         percent_interval(1, 2)
-        near(np.zeros((2, 2)), np.zeros((2, 2)), 1)
         for message in (CellMessage, CaptureMessage, CaseMessage):
             message.model_rebuild()
 
