@@ -7,6 +7,7 @@ import pytest
 
 from agent.config import Config
 from agent.datasets.labels import read_labels
+from agent.demo.smear import Microscope
 from agent.inference.pipeline import Pipeline
 
 
@@ -50,3 +51,22 @@ def records(sample):
         ]
 
     return pick
+
+
+@pytest.fixture(scope="session")
+def drawn_records(tmp_path_factory):
+    """Twenty drawn cells of each of four classes, for tests that are not of accuracy."""
+    folder, microscope = tmp_path_factory.mktemp("drawn"), Microscope(11)
+    for name in ("neutrophil", "lymphocyte", "monocyte", "eosinophil"):
+        (folder / name).mkdir()
+        for number in range(20):
+            (folder / name / f"{number}.jpg").write_bytes(microscope.single_cell(name).jpeg())
+    return read_labels(folder)
+
+
+@pytest.fixture(scope="session")
+def drawn_site(drawn_records, agent, tmp_path_factory):
+    """A site that has run `agent calibrate` on them."""
+    state, folder = tmp_path_factory.mktemp("drawn-site"), drawn_records[0].path.parents[1]
+    done = agent("calibrate", folder, "--state", state, "--json")
+    return Calibrated(state, json.loads(done.stdout))

@@ -2,7 +2,6 @@ import copy
 import re
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -42,8 +41,13 @@ def verified(pipeline, records):
     return crops(pipeline, records("calibration", 20, *NORMAL))
 
 
-def test_before_calibration_every_cell_is_a_suggestion(pipeline, records):
-    for record in records("test", 2, *NORMAL):
+@pytest.fixture(scope="module")
+def drawn(pipeline, drawn_records):
+    return crops(pipeline, drawn_records)
+
+
+def test_before_calibration_every_cell_is_a_suggestion(pipeline, drawn_records):
+    for record in drawn_records[::10]:
         found = prediction(pipeline, record)
         assert not found.calibrated and found.review_reasons[0] == "uncalibrated"
         assert sum(found.probabilities.values()) == pytest.approx(1)
@@ -52,9 +56,9 @@ def test_before_calibration_every_cell_is_a_suggestion(pipeline, records):
     assert not pipeline.calibrated_classes
 
 
-def test_a_cell_gets_the_same_verdict_in_any_batch(calibrated, station, verified):
-    pipeline = station(calibrated)
-    batch = np.stack([cell.crop for cell in verified[::8]])
+def test_a_cell_gets_the_same_verdict_in_any_batch(drawn_site, station, drawn):
+    pipeline = station(drawn_site)
+    batch = np.stack([cell.crop for cell in drawn[::8]])
     alone = [pipeline.classifier(pipeline.embed(crop[None]))[0] for crop in batch]
     for one, other in zip(alone, pipeline.classifier(pipeline.embed(batch)), strict=True):
         assert one.prediction_set == other.prediction_set
@@ -74,17 +78,18 @@ def test_the_sample_calibrates_and_says_what_it_cannot_claim(calibrated, station
     }
 
 
-def test_the_report_is_one_self_contained_page(calibrated):
-    page = Path(calibrated.figures["report"]).read_text()
+def test_the_report_is_one_self_contained_page(station, drawn):
+    wrong = replace(drawn[0], label="lymphocyte")  # so that it has a picture
+    page = calibrate(station(), crops=[*drawn, wrong]).report.read_text()
     for part in ("Before", "After", "Confusion", "Reliability", "exchangeable", "review rate"):
         assert part in page
     assert page.count("<svg") == 2
     assert {url[:5] for url in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:"}
 
 
-def test_a_wrong_label_reaches_the_gallery_as_text(station, verified):
-    wrong = replace(verified[-1], label="lymphocyte", name="<script>x</script>")
-    page = calibrate(station(), crops=[*verified, wrong]).report.read_text()
+def test_a_wrong_label_reaches_the_gallery_as_text(station, drawn):
+    wrong = replace(drawn[-1], label="lymphocyte", name="<script>x</script>")
+    page = calibrate(station(), crops=[*drawn, wrong]).report.read_text()
     assert "&lt;script&gt;x" in page and "<script" not in page
 
 
@@ -113,10 +118,10 @@ def test_a_site_teaches_a_class(station, verified, pipeline, records):
     assert "hairy_cell" in later.calibrated_classes
 
 
-def test_untyped_and_scarce_unknown_cells_are_left_out_with_a_note(station, verified):
-    extra = [replace(verified[0], label=label) for label in ("leukocyte", "plasma_cell")]
-    outcome = calibrate(station(), crops=[*verified, *extra])
-    assert outcome.summary.cells == len(verified)
+def test_untyped_and_scarce_unknown_cells_are_left_out_with_a_note(station, drawn):
+    extra = [replace(drawn[0], label=label) for label in ("leukocyte", "plasma_cell")]
+    outcome = calibrate(station(), crops=[*drawn, *extra])
+    assert outcome.summary.cells == len(drawn)
     assert "plasma_cell" not in outcome.summary.classes
     assert sum(note.startswith("Left out 1 ") for note in outcome.figures["notes"]) == 2
 
@@ -129,22 +134,22 @@ def test_the_fine_level_claims_nothing_from_coarse_labels(station, verified):
     assert pipeline.calibrated_classes == set(NORMAL[1:])
 
 
-def test_a_refusal_leaves_the_old_calibration_in_force(calibrated, station, verified):
-    pipeline = station(calibrated)
-    labels = np.random.default_rng(0).permutation([cell.label for cell in verified]).tolist()
-    shuffled = [replace(cell, label=label) for cell, label in zip(verified, labels, strict=True)]
-    for cells, reason in ((shuffled, "agree too little"), (verified[::2], "needs 9 more")):
+def test_a_refusal_leaves_the_old_calibration_in_force(drawn_site, station, drawn):
+    pipeline = station(drawn_site)
+    labels = np.random.default_rng(0).permutation([cell.label for cell in drawn]).tolist()
+    shuffled = [replace(cell, label=label) for cell, label in zip(drawn, labels, strict=True)]
+    for cells, reason in ((shuffled, "agree too little"), (drawn[::2], "needs 9 more")):
         with pytest.raises(UserError, match=reason):
             calibrate(pipeline, crops=cells)
-    assert station().classifier.calibration_id == calibrated.figures["calibration_id"]
+    assert station().classifier.calibration_id == drawn_site.figures["calibration_id"]
     assert len(pipeline.calibrations.ids()) == 1
 
 
 def test_a_running_pipeline_takes_up_new_and_restored_calibrations(
-    calibrated, station, verified, agent
+    drawn_site, station, drawn, agent
 ):
-    daemon, old = station(calibrated), calibrated.figures["calibration_id"]
-    new = calibrate(station(), crops=verified).summary.id
+    daemon, old = station(drawn_site), drawn_site.figures["calibration_id"]
+    new = calibrate(station(), crops=drawn).summary.id
     assert daemon.classifier.calibration_id == old
     daemon.refresh()
     assert daemon.classifier.calibration_id == new
@@ -154,25 +159,25 @@ def test_a_running_pipeline_takes_up_new_and_restored_calibrations(
     assert daemon.classifier.calibration_id == old
 
 
-def test_a_failed_write_changes_nothing(calibrated, station, verified, monkeypatch):
+def test_a_failed_write_changes_nothing(drawn_site, station, drawn, monkeypatch):
     def full_disk(descriptor):
         raise OSError(28, "No space left on device")
 
-    pipeline = station(calibrated)
+    pipeline = station(drawn_site)
     before = sorted(pipeline.calibrations.folder.rglob("*"))
     monkeypatch.setattr("os.fsync", full_disk)
     with pytest.raises(UserError, match="No space"):
-        calibrate(pipeline, crops=verified)
+        calibrate(pipeline, crops=drawn)
     assert sorted(pipeline.calibrations.folder.rglob("*")) == before
 
 
-def test_a_damaged_calibration_is_not_used(calibrated, station):
-    next(station(calibrated).calibrations.folder.glob("*/arrays.npz")).write_bytes(b"torn")
+def test_a_damaged_calibration_is_not_used(drawn_site, station):
+    next(station(drawn_site).calibrations.folder.glob("*/arrays.npz")).write_bytes(b"torn")
     assert "damaged" in station().calibration_status()["calibration_problem"]
 
 
 @pytest.mark.parametrize("what", ["bundle", "precision", "class level", "scale"])
-def test_a_calibration_belongs_to_one_set_up(what, calibrated, station, pipeline, records):
+def test_a_calibration_belongs_to_one_set_up(what, drawn_site, station, pipeline, drawn_records):
     half = copy.copy(pipeline.backend)
     half.precision = "fp16" if half.precision == "fp32" else "fp32"
     other = Bundle(
@@ -182,12 +187,12 @@ def test_a_calibration_belongs_to_one_set_up(what, calibrated, station, pipeline
         "bundle": {"bundle": other},
         "precision": {"backend": half},
         "class level": {"class_level": "fine"},
-        "scale": {"um_per_px": 0.16},
+        "scale": {"um_per_px": 0.2},
     }
-    changed = station(calibrated, **change[what])
+    changed = station(drawn_site, **change[what])
     assert what in changed.calibration_status()["calibration_problem"]
     assert not changed.calibrated_classes
-    assert not prediction(changed, records("test", 1, "monocyte")[0]).calibrated
+    assert not prediction(changed, drawn_records[0]).calibrated
 
 
 def test_frames_at_another_magnification_are_not_calibrated(calibrated, station, records):
