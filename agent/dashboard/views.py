@@ -56,7 +56,9 @@ class Views:
 
     def record(self, number: int) -> CaseRecord:
         """The case as its station last gave it, without the changes that are on their way."""
-        source, case = self._case(number)
+        return self._record(*self._case(number))
+
+    def _record(self, source: int, case: CaseMessage) -> CaseRecord:
         return CaseRecord(
             case,
             lambda: self._results(CellMessage, source, case.case_id),
@@ -104,7 +106,7 @@ class Views:
                     "interval": share.shown_interval,
                     "side": share.side,
                 }
-                for share in self.record(number).shares
+                for share in self._record(source, case).shares
             },
             "revision": revision,
             "state": state,

@@ -82,14 +82,13 @@ class Pipeline:
         *,
         centres: list[tuple[float, float]] | None = None,
         usual_um_per_px: float | None = None,
-        fallback: Fallback | None = None,
     ) -> FrameResult:
         """Classify the cells at `centres`, or else all that the finder sees.
 
         `usual_um_per_px` stands in for a calibration's scale, where none is in force. It is kept
         unless this frame is plainly at another magnification.
         """
-        return self.classify([self.detect(frame, centres, usual_um_per_px, fallback)])[0]
+        return self.classify([self.detect(frame, centres, usual_um_per_px)])[0]
 
     def detect(
         self,
@@ -109,9 +108,8 @@ class Pipeline:
 
     def classify(self, detected_frames: Sequence[FrameDetections]) -> list[FrameResult]:
         """The second half. Several frames cost less together, and their results are the same."""
-        state = (
-            self.calibration_state
-        )  # read once: another thread may be taking up a new calibration
+        # Read once: another thread may be taking up a new calibration.
+        state = self.calibration_state
         crops = [
             detection.crop for detected in detected_frames for detection in detected.detections
         ]

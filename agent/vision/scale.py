@@ -53,7 +53,7 @@ class ScaledFrame:
     def density(self) -> Density:
         return Density(self.overview)
 
-    @property
+    @cached_property
     def trusted(self) -> bool:
         """White cells alone can look convincing, but one patient's are smaller than another's."""
         if not self.is_smear or self.output.scale_error >= MAX_SCALE_ERROR:
